@@ -1,4 +1,4 @@
-foreach(example ring ring_mpi)
+foreach(example ring ring_mpi no_launcher)
   add_executable(${example} ${example}.c)
   target_link_libraries(${example} PRIVATE pcomm::pcomm)
   pcomm_strict(${example})

@@ -117,6 +117,30 @@ PCOMM_API pcomm_view pcomm_subview(pcomm_view view, int dim, size_t begin, size_
  *  Settings come from rank 0's `info` (which may be MPI_INFO_NULL) and environment. */
 PCOMM_API pcomm_status pcomm_context_create(MPI_Comm comm, MPI_Info info, pcomm_context **context);
 
+#define PCOMM_ID_BYTES 256
+
+/** By this, processes that no mpiexec has started find each other. It holds an address and a random
+ *  secret, and serves for one context. */
+typedef struct {
+  char text[PCOMM_ID_BYTES]; /**< one printable word, ended by a NUL */
+} pcomm_id;
+
+/** Makes an id, in the process that will be rank 0. The program passes it on to the others.
+ *  Needs no MPI_Init. A TCP port of PCOMM_INTERFACE stays open until the id has been used. */
+PCOMM_API pcomm_status pcomm_id_create(pcomm_id *id);
+
+/** Makes a context of the `size` processes that call this with one id, each after an MPI_Init of
+ *  its own. Collective. Settings are as for pcomm_context_create. Nothing in it travels by MPI, and
+ *  it has no Cartesian halos. It fails on all ranks when one of them dies.
+ *  @return PCOMM_ERR_ARG for an id that is damaged or used; PCOMM_ERR_MATCH if two processes give
+ *  one rank, or different sizes; PCOMM_ERR_TIMEOUT, naming a rank that is missing or has died. */
+PCOMM_API pcomm_status pcomm_context_create_by_id(const pcomm_id *id, int rank, int size,
+                                                  MPI_Info info, pcomm_context **context);
+
+/** This process's rank in a context of either kind, and the number of ranks. */
+PCOMM_API pcomm_status pcomm_context_rank(const pcomm_context *context, int *rank);
+PCOMM_API pcomm_status pcomm_context_size(const pcomm_context *context, int *size);
+
 /** Frees a context and sets the handle to NULL. Collective, unless the context has failed.
  *  @return PCOMM_ERR_STATE while it has channels; PCOMM_ERR_TIMEOUT if a peer never joins, in
  *  which case it is freed all the same. With the handle still set, that status means what it does

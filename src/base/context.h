@@ -38,11 +38,13 @@ typedef struct pcomm_attachment {
 struct pcomm_context {
   MPI_Comm comm; /* private; it keeps the program's topology */
   int rank, size;
-  int thread_level;          /* the lowest of any rank */
-  int tag_limit;             /* the largest tag that MPI allows */
-  bool crowded;              /* the machine has more ranks than cores */
-  bool observed;             /* its calls are traced, or a profiler listens */
-  struct pcomm_trace *trace; /* NULL unless it is traced */
+  bool by_id; /* then `comm` is MPI_COMM_NULL, and `thread_level` this rank's own */
+  char interface[PCOMM_SETTING_TEXT]; /* by id: the network interface for libfabric's tcp */
+  int thread_level;                   /* the lowest of any rank */
+  int tag_limit;                      /* the largest tag that MPI allows */
+  bool crowded;                       /* the machine has more ranks than cores */
+  bool observed;                      /* its calls are traced, or a profiler listens */
+  struct pcomm_trace *trace;          /* NULL unless it is traced */
   pcomm_settings settings;
   pcomm_monitor monitor;
   atomic_size_t objects;   /* channels and other things that must be freed before the context */

@@ -81,10 +81,13 @@ const pcomm_setting pcomm_setting_table[] = {
     {SETTING(verbs_service_level, NUMBER, "0"), .most = 15,
      .help = "The service level on InfiniBand; on RoCE, the VLAN priority."},
     {SETTING(libfabric_provider, STRING, ""),
-     .help =
-         "The provider to use, such as tcp; empty is cxi or efa, where there is such a device."},
+     .help = "The provider to use, such as tcp; empty is cxi or efa, where there is such a device, "
+             "and else tcp in a context by id."},
     {SETTING(libfabric_devices, STRING, ""), .per_rank = true,
      .help = "The provider's domains to choose from, such as cxi0,cxi1; empty is all."},
+    {SETTING(interface, STRING, ""), .per_rank = true,
+     .help = "The network interface of a context by id, such as ib0; empty is the first that is "
+             "up, and lo only if there is no other."},
     {SETTING(trace, FOLDER, ""),
      .help = "The folder that traces are written to, for pcomm-trace; on is " DEFAULT_FOLDER
              ", and off or empty is no tracing."},
@@ -308,4 +311,10 @@ void pcomm_settings_apply_own(const pcomm_own_settings *own, pcomm_settings *set
       memcpy((char *)settings + setting->offset, (const char *)&own->values + setting->offset,
              setting->type == PCOMM_SETTING_STRING ? PCOMM_SETTING_TEXT : sizeof(uint64_t));
   }
+}
+
+void pcomm_settings_leave_out_mpi(pcomm_settings *settings) {
+  settings->routes &= ~(UINT64_C(1) << pcomm_route_choice(PCOMM_ROUTE_MPI) |
+                        UINT64_C(1) << pcomm_route_choice(PCOMM_ROUTE_STAGED));
+  settings->transports &= ~(UINT64_C(1) << PCOMM_TRANSPORT_MPI);
 }

@@ -68,6 +68,7 @@ typedef struct {
   uint64_t verbs_gid, verbs_traffic_class, verbs_pkey, verbs_service_level;
   char libfabric_provider[PCOMM_SETTING_TEXT], libfabric_devices[PCOMM_SETTING_TEXT];
   char verbs_devices[PCOMM_SETTING_TEXT];
+  char interface[PCOMM_SETTING_TEXT];
   char trace[PCOMM_SETTING_TEXT];
   uint64_t trace_buffer;
   uint64_t multicast;
@@ -115,6 +116,10 @@ typedef struct {
 
 pcomm_status pcomm_settings_read_own(MPI_Info info, pcomm_own_settings *own);
 void pcomm_settings_apply_own(const pcomm_own_settings *own, pcomm_settings *settings);
+
+/* Takes away the routes and the transport that travel by MPI. */
+void pcomm_settings_leave_out_mpi(pcomm_settings *settings);
+#define PCOMM_NO_MPI_BY_ID "a context by id sends nothing by MPI"
 
 /* Writes a line on stderr for each variable, and each key of `info`, that looks like a misspelt
  * setting. A process says each line once. */

@@ -3,6 +3,7 @@
 #define PCOMM_BOOTSTRAP_CARRIER_H
 
 #include "bootstrap/bootstrap.h"
+#include "bootstrap/tcp/id.h"
 
 /* Transfers in flight are numbered: the window of outgoing chunks, and then three more. */
 enum {
@@ -13,7 +14,7 @@ enum {
   PCOMM_TRANSFERS
 };
 
-/* Messages between two ranks with one tag stay in order. No call blocks. */
+/* Messages between two ranks with one tag stay in order. Only `depart` may block. */
 typedef struct {
   /* A synchronous send is complete only once it has been received. */
   pcomm_status (*send)(pcomm_context *context, int transfer, int peer, int tag, size_t bytes,
@@ -23,6 +24,10 @@ typedef struct {
   pcomm_status (*probe)(pcomm_context *context, int tag, int *peer, size_t *bytes);
   /* A transfer that is not in flight is done. */
   pcomm_status (*test)(pcomm_context *context, int transfer, bool *done);
+  /* Says that this rank no longer maps its peers' memory, and will send nothing more. */
+  void (*depart)(pcomm_context *context);
+  /* After a failure: whether the node's other ranks have all said so. */
+  bool (*node_has_departed)(pcomm_context *context);
   /* Lets go of everything. After a failure that may take several calls: false means not yet. */
   bool (*close)(pcomm_context *context);
 } pcomm_carrier;
@@ -35,6 +40,7 @@ typedef struct pcomm_bootstrap {
   uint64_t waits, swaps; /* so far */
   MPI_Request requests[PCOMM_TRANSFERS];
   MPI_Comm duplicate; /* MPI may write it until the duplication is complete */
+  struct pcomm_tcp *tcp;
   uint64_t *buffers[PCOMM_TRANSFERS];
   uint64_t own[PCOMM_TRANSFERS - PCOMM_TRANSFER_WINDOW][PCOMM_BOOTSTRAP_CHUNK / sizeof(uint64_t)];
 } pcomm_bootstrap;
@@ -52,5 +58,9 @@ pcomm_status pcomm_bootstrap_await(pcomm_context *context, int transfer, int pee
  * knows of MPI. */
 pcomm_status pcomm_bootstrap_open_mpi(pcomm_context *context, pcomm_bootstrap *bootstrap,
                                       MPI_Comm comm);
+
+/* tcp/carrier.c. Collective. Opens it by an id, for a context that has its rank and size. */
+pcomm_status pcomm_bootstrap_open_tcp(pcomm_context *context, pcomm_bootstrap *bootstrap,
+                                      const pcomm_rendezvous *rendezvous);
 
 #endif

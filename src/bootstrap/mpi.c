@@ -1,9 +1,10 @@
 /* MPI as the bootstrap's carrier. */
 #include "bootstrap/carrier.h"
 #include "bootstrap/leftovers.h"
+#include "bootstrap/nodes.h"
 
-static pcomm_status send(pcomm_context *context, int transfer, int peer, int tag, size_t bytes,
-                         bool synchronous) {
+static pcomm_status send_message(pcomm_context *context, int transfer, int peer, int tag,
+                                 size_t bytes, bool synchronous) {
   const void *data = context->bootstrap->buffers[transfer];
   MPI_Request *request = &context->bootstrap->requests[transfer];
   if (synchronous)
@@ -35,6 +36,19 @@ static pcomm_status test(pcomm_context *context, int transfer, bool *done) {
   return PCOMM_OK;
 }
 
+/* While all is well, an agreement has said it. */
+static void depart(pcomm_context *context) {
+  const pcomm_nodes *nodes = context->nodes;
+  if (!pcomm_context_failed(context) || !nodes) return;
+  for (size_t i = 0; i < nodes->node.count; i++)
+    if (nodes->node.at[i] != context->rank)
+      pcomm_leftovers_notify(context, nodes->node.at[i], PCOMM_MPI_TAG_DEPARTED);
+}
+
+static bool node_has_departed(pcomm_context *context) {
+  return (size_t)pcomm_leftovers_departures(context) + 1 >= context->nodes->node.count;
+}
+
 /* After a failure the communicator stays: peers may still send on it, and MPI would hand what they
  * send to the next one that it makes. */
 static bool close_carrier(pcomm_context *context) {
@@ -49,7 +63,8 @@ static bool close_carrier(pcomm_context *context) {
   return pcomm_leftovers_settle(context);
 }
 
-static const pcomm_carrier carrier = {send, receive, probe, test, close_carrier};
+static const pcomm_carrier carrier = {send_message, receive,           probe,        test,
+                                      depart,       node_has_departed, close_carrier};
 
 /* Makes MPI return a communicator's errors, where the program's handler would end the job. */
 static pcomm_status catch_errors(MPI_Comm comm, MPI_Errhandler *before) {

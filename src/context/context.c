@@ -31,11 +31,10 @@ static void stop(pcomm_context *context) {
 /* Releases the rest, but not the context itself. After a failure it keeps what MPI or a peer may
  * still reach, and returns false until it is called at a time when they no longer can. */
 static bool release(pcomm_context *context) {
-  const pcomm_nodes *nodes = context->nodes;
   const bool failed = pcomm_context_failed(context);
   const bool mpi_is_done = !failed || pcomm_leftovers_settle(context);
   const bool peers_are_done =
-      !failed || !nodes || (size_t)pcomm_leftovers_departures(context) + 1 >= nodes->node.count;
+      !failed || !context->nodes || context->bootstrap->carrier->node_has_departed(context);
   if (!pcomm_pools_free(context, mpi_is_done, peers_are_done) || !pcomm_bootstrap_close(context))
     return false;
   pcomm_gpus_close(context);
@@ -67,14 +66,9 @@ static void collect(whole *old) {
   }
 }
 
-/* Follows `stop`. With no agreement, the node's other ranks must be told that their memory is no
- * longer mapped here. */
+/* Follows `stop`. */
 static void depart(pcomm_context *context) {
-  const pcomm_nodes *nodes = context->nodes;
-  if (pcomm_context_failed(context) && nodes)
-    for (size_t i = 0; i < nodes->node.count; i++)
-      if (nodes->node.at[i] != context->rank)
-        pcomm_leftovers_notify(context, nodes->node.at[i], PCOMM_MPI_TAG_DEPARTED);
+  context->bootstrap->carrier->depart(context);
   pcomm_trace_close(context);
 }
 
@@ -98,8 +92,10 @@ static void set_deadlines(pcomm_context *context) {
   context->monitor.watch.timeout_ns = context->settings.timeout;
 }
 
-/* `local` is this rank's status so far. */
-static pcomm_status build(whole *made, MPI_Comm comm, MPI_Info info, pcomm_status local) {
+/* The ranks meet by `rendezvous`, or if that is NULL on `comm`. `local` is this rank's status so
+ * far. */
+static pcomm_status build(whole *made, MPI_Comm comm, const pcomm_rendezvous *rendezvous,
+                          MPI_Info info, pcomm_status local) {
   pcomm_context *context = &made->context;
   pcomm_saved_error allocated, read;
   pcomm_own_settings own = {0};
@@ -109,7 +105,8 @@ static pcomm_status build(whole *made, MPI_Comm comm, MPI_Info info, pcomm_statu
   /* Rank 0's settings count, but each rank needs a deadline until it has heard them. */
   pcomm_error_save(&read, pcomm_settings_read(info, &context->settings));
   set_deadlines(context);
-  PCOMM_TRY(pcomm_bootstrap_open_mpi(context, &made->bootstrap, comm));
+  PCOMM_TRY(rendezvous ? pcomm_bootstrap_open_tcp(context, &made->bootstrap, rendezvous)
+                       : pcomm_bootstrap_open_mpi(context, &made->bootstrap, comm));
   local = pcomm_error_restore(&allocated);
   if (context->rank == 0 && local == PCOMM_OK) local = pcomm_error_restore(&read);
   if (context->rank == 0 && local == PCOMM_OK) local = pcomm_settings_check_names(info);
@@ -117,6 +114,7 @@ static pcomm_status build(whole *made, MPI_Comm comm, MPI_Info info, pcomm_statu
   PCOMM_TRY(pcomm_agree(context, local));
   PCOMM_TRY(pcomm_bootstrap_broadcast(context, 0, &context->settings, sizeof context->settings));
   pcomm_settings_apply_own(&own, &context->settings);
+  if (context->by_id) pcomm_settings_leave_out_mpi(&context->settings);
   set_deadlines(context);
   PCOMM_TRY(pcomm_nodes_find(context));
   return pcomm_trace_open(context);
@@ -125,9 +123,23 @@ static pcomm_status build(whole *made, MPI_Comm comm, MPI_Info info, pcomm_statu
 /* With no memory a rank still takes part, on its stack, to tell the others. */
 __attribute__((noinline)) static pcomm_status refuse(MPI_Comm comm, MPI_Info info) {
   whole spare = {0};
-  pcomm_status status = build(&spare, comm, info, PCOMM_NO_MEMORY());
+  pcomm_status status = build(&spare, comm, NULL, info, PCOMM_NO_MEMORY());
   (void)release(&spare.context); /* it has no list in which to keep what is left */
   return status;
+}
+
+/* Hands over a context that has been built, or tears down one that has not. */
+static pcomm_status finish(whole *made, pcomm_status built, pcomm_context **context) {
+  if (built == PCOMM_OK) {
+    pcomm_mpi_vouch(1);
+    *context = &made->context;
+    return PCOMM_OK;
+  }
+  pcomm_saved_error outcome;
+  pcomm_error_save(&outcome, built);
+  depart(&made->context);
+  collect(made);
+  return pcomm_error_restore(&outcome);
 }
 
 pcomm_status pcomm_context_create(MPI_Comm comm, MPI_Info info, pcomm_context **context) {
@@ -137,16 +149,42 @@ pcomm_status pcomm_context_create(MPI_Comm comm, MPI_Info info, pcomm_context **
   collect(NULL);
   whole *made = calloc(1, sizeof *made);
   if (!made) return refuse(comm, info);
-  pcomm_saved_error outcome;
-  pcomm_error_save(&outcome, build(made, comm, info, PCOMM_OK));
-  if (outcome.status == PCOMM_OK) {
-    pcomm_mpi_vouch(1);
-    *context = &made->context;
-    return PCOMM_OK;
-  }
-  depart(&made->context);
-  collect(made);
-  return pcomm_error_restore(&outcome);
+  return finish(made, build(made, comm, NULL, info, PCOMM_OK), context);
+}
+
+pcomm_status pcomm_context_create_by_id(const pcomm_id *id, int rank, int size, MPI_Info info,
+                                        pcomm_context **context) {
+  PCOMM_NEED(context);
+  *context = NULL;
+  PCOMM_NEED(id);
+  PCOMM_TRY(check_comm(MPI_COMM_SELF));
+  if (rank < 0 || rank >= size)
+    return PCOMM_FAIL(PCOMM_ERR_ARG, "a context of size %d has no rank %d", size, rank);
+  pcomm_rendezvous rendezvous;
+  PCOMM_TRY(pcomm_id_parse(id, &rendezvous));
+  collect(NULL);
+  whole *made;
+  PCOMM_TRY(PCOMM_ALLOC(made, 1));
+  made->context.by_id = true;
+  made->context.rank = rank;
+  made->context.size = size;
+  return finish(made, build(made, MPI_COMM_NULL, &rendezvous, info, PCOMM_OK), context);
+}
+
+/* ---- Queries ---- */
+
+pcomm_status pcomm_context_rank(const pcomm_context *context, int *rank) {
+  PCOMM_NEED(context);
+  PCOMM_NEED(rank);
+  *rank = context->rank;
+  return PCOMM_OK;
+}
+
+pcomm_status pcomm_context_size(const pcomm_context *context, int *size) {
+  PCOMM_NEED(context);
+  PCOMM_NEED(size);
+  *size = context->size;
+  return PCOMM_OK;
 }
 
 /* ---- Freeing ---- */

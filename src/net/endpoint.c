@@ -46,6 +46,8 @@ pcomm_status pcomm_endpoint_enrol(pcomm_context *context, const pcomm_gpu *gpu,
 /* ---- Who can be reached ---- */
 
 static pcomm_status check_allowed(const pcomm_context *context, pcomm_transport_id id) {
+  if (id == PCOMM_TRANSPORT_MPI && context->by_id)
+    return PCOMM_FAIL(PCOMM_ERR_UNSUPPORTED, PCOMM_NO_MPI_BY_ID);
   if (!(context->settings.transports >> id & 1))
     return PCOMM_FAIL(PCOMM_ERR_UNSUPPORTED, "not in PCOMM_TRANSPORTS");
   if (id == PCOMM_TRANSPORT_MPI && context->thread_level < MPI_THREAD_MULTIPLE)

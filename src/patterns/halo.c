@@ -16,6 +16,9 @@ typedef struct {
 static pcomm_status read_grid(halo *self) {
   MPI_Comm comm = self->context->comm;
   int topology = MPI_UNDEFINED;
+  if (self->context->by_id)
+    return PCOMM_FAIL(PCOMM_ERR_UNSUPPORTED, "a context by id has no Cartesian communicator; "
+                                             "describe the grid with pcomm_pattern_create_grid");
   PCOMM_TRY(PCOMM_MPI(MPI_Topo_test, comm, &topology));
   if (topology != MPI_CART)
     return PCOMM_FAIL(PCOMM_ERR_ARG,

@@ -75,6 +75,8 @@ static pcomm_route_id route_for(const pcomm_context *context, pcomm_message *mes
   const bool to_self = message->peer == context->rank;
   for (pcomm_route_id id = 0; id < (to_self ? PCOMM_ROUTE_SELF + 1 : PCOMM_ROUTE_COUNT); id++) {
     const char *why = routes[id]->refuse(context, message);
+    if (!why && context->by_id && (id == PCOMM_ROUTE_MPI || id == PCOMM_ROUTE_STAGED))
+      why = PCOMM_NO_MPI_BY_ID;
     if (!why && !pcomm_route_allowed(&context->settings, id)) why = "PCOMM_ROUTES leaves it out";
     if (why)
       message->why[id] = why;

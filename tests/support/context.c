@@ -25,10 +25,34 @@ MPI_Info test_info(const char *settings) {
   return info;
 }
 
+bool test_by_id(void) {
+  return getenv("TEST_BY_ID") != NULL;
+}
+
+pcomm_id test_id(MPI_Comm comm) {
+  pcomm_id id;
+  MPI_Request request;
+  int rank;
+  MPI_Comm_rank(comm, &rank);
+  ck_assert(!setenv("PCOMM_INTERFACE", "lo", 0));
+  if (rank == 0) OK(pcomm_id_create(&id));
+  MPI_Ibcast(id.text, sizeof id.text, MPI_CHAR, 0, comm, &request);
+  test_await(&request);
+  return id;
+}
+
+static pcomm_status create_by_id(MPI_Comm comm, MPI_Info info, pcomm_context **context) {
+  int rank, size;
+  MPI_Comm_rank(comm, &rank);
+  MPI_Comm_size(comm, &size);
+  const pcomm_id id = test_id(comm);
+  return pcomm_context_create_by_id(&id, rank, size, info, context);
+}
+
 pcomm_context *test_context_with(MPI_Comm comm, const char *settings) {
   MPI_Info info = test_info(settings);
   pcomm_context *context;
-  OK(pcomm_context_create(comm, info, &context));
+  OK((test_by_id() ? create_by_id : pcomm_context_create)(comm, info, &context));
   MPI_Info_free(&info);
   return context;
 }
@@ -52,12 +76,14 @@ static bool shares_node(int peer) {
 const char *test_route_to(int peer) {
   if (peer == MPI_PROC_NULL) return "none";
   if (peer == test_rank) return "self";
-  return test_on_route("port") && shares_node(peer) ? "memory" : test_path->route;
+  if (test_on_route("port") && shares_node(peer)) return test_on_device() ? "memory" : "shm";
+  return test_path->route;
 }
 
 const char *test_route_between(int peer, memory_kind one, memory_kind other) {
   int on_device = memory_follows_stream(one) + memory_follows_stream(other);
   if (on_device == 2 || peer == MPI_PROC_NULL || peer == test_rank) return test_route_to(peer);
-  if (!on_device) return shares_node(peer) ? "shm" : "mpi";
+  if (!on_device) return shares_node(peer) ? "shm" : test_by_id() ? "port" : "mpi";
+  if (test_by_id()) return "port";
   return test_threads == MPI_THREAD_MULTIPLE && !test_on_route("staged") ? "port" : "staged";
 }

@@ -21,6 +21,7 @@ static const test_path_info paths[] = {
     {"gates", MEMORY_DEVICE, "gpu_wait=stream packet_tile=64", "memory", MPI_THREAD_SINGLE},
     {"staged", MEMORY_DEVICE, "routes=shm,mpi,staged", "staged", MPI_THREAD_SINGLE},
     {"port", MEMORY_DEVICE, "ranks_per_node=1", "port", MPI_THREAD_MULTIPLE},
+    {"host_port", MEMORY_MALLOC, "ranks_per_node=1 routes=port", "port", MPI_THREAD_SINGLE},
 };
 
 const test_path_info *test_path;

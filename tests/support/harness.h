@@ -24,6 +24,7 @@
  *   TEST_ONLY=a,b       runs the tests whose names begin with one of these
  *   TEST_THREADS=level  single, funneled, serialized or multiple; the default is single, or
  *                       multiple if a path needs it
+ *   TEST_BY_ID=1        makes contexts by id
  *   TEST_DEADLINE=n     seconds after which a test counts as hung; 0 is never */
 #ifndef TEST_HARNESS_H
 #define TEST_HARNESS_H
@@ -136,6 +137,10 @@ test_contains_at(const char *file, int line, const char *text, const char *forma
 /* A new context, with a short timeout, then the path's settings, then `settings`, which may be NULL
  * and reads "timeout=0.2 routes=shm,mpi". Collective. */
 pcomm_context *test_context_with(MPI_Comm comm, const char *settings);
+/* Whether those contexts are made by id. */
+bool test_by_id(void);
+/* An id on the loopback interface, made by rank 0 of `comm`. Collective. */
+pcomm_id test_id(MPI_Comm comm);
 /* The same settings, for the caller to free. */
 MPI_Info test_info(const char *settings);
 /* A context on MPI_COMM_WORLD that the path's tests share. Collective at its first use. */

@@ -23,6 +23,12 @@ static pcomm_status find_nics(const pcomm_context *context, pcomm_nic_wish wish,
   wish.setting = "PCOMM_LIBFABRIC_DEVICES";
   wish.wanted = context->settings.libfabric_devices;
   pcomm_status status = pcomm_fabric_list(provider, &ports);
+  /* With no MPI to fall back on, TCP is better than nothing. */
+  if (context->by_id && !*provider && status != PCOMM_OK) status = pcomm_fabric_list("tcp", &ports);
+  if (context->by_id && !*wish.wanted && ports.count && !strcmp(ports.at->provider, "tcp")) {
+    wish.setting = "PCOMM_INTERFACE";
+    wish.wanted = context->interface;
+  }
   /* To a peer on another machine, a loopback address names something else. */
   if (!*wish.wanted && context->nodes->machine.count < (size_t)context->size)
     for (size_t i = 0; i < ports.count; i++)
