@@ -41,7 +41,7 @@ struct pcomm_context {
   bool by_id; /* then `comm` is MPI_COMM_NULL, and `thread_level` this rank's own */
   char interface[PCOMM_SETTING_TEXT]; /* by id: the network interface for libfabric's tcp */
   int thread_level;                   /* the lowest of any rank */
-  int tag_limit;                      /* the largest tag that MPI allows */
+  int tag_limit;                      /* the largest tag that a program may use */
   bool crowded;                       /* the machine has more ranks than cores */
   bool observed;                      /* its calls are traced, or a profiler listens */
   struct pcomm_trace *trace;          /* NULL unless it is traced */

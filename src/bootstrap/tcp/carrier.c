@@ -334,6 +334,7 @@ pcomm_status pcomm_bootstrap_open_tcp(pcomm_context *context, pcomm_bootstrap *b
                                       const pcomm_rendezvous *rendezvous) {
   pcomm_bootstrap_open(context, bootstrap, &carrier);
   context->monitor.rank = context->rank;
+  context->tag_limit = INT32_MAX;
   context->crowded = true; /* until the ranks are counted; each pause then looks at the clock */
   pcomm_status status = PCOMM_MPI(MPI_Query_thread, &context->thread_level);
   if (status == PCOMM_OK) status = join(context, rendezvous);
