@@ -18,15 +18,15 @@ static void relax(void) {
 
 static void advance_mpi(pcomm_context *context) {
   int level = MPI_THREAD_SINGLE, is_main = 0, ended = 0, found;
-  MPI_Comm comm = context->by_id ? MPI_COMM_SELF : context->comm;
+  MPI_Comm comm = context->by_id ? MPI_COMM_WORLD : context->comm;
   if (pcomm_in_helper() || comm == MPI_COMM_NULL) return;
   /* Progress is a courtesy: a broken MPI shows in the calls whose results matter. */
   if (MPI_Finalized(&ended) != MPI_SUCCESS || ended) return;
   if (MPI_Query_thread(&level) != MPI_SUCCESS || MPI_Is_thread_main(&is_main) != MPI_SUCCESS)
     return;
   if (is_main || level >= MPI_THREAD_SERIALIZED)
-    (void)MPI_Iprobe(context->by_id ? 0 : context->rank, PCOMM_MPI_TAG_UNUSED, comm, &found,
-                     MPI_STATUS_IGNORE);
+    (void)MPI_Iprobe(context->by_id ? MPI_ANY_SOURCE : context->rank, PCOMM_MPI_TAG_UNUSED, comm,
+                     &found, MPI_STATUS_IGNORE);
 }
 
 static void drive(pcomm_context *context, const pcomm_waiter *waiter) {

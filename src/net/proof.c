@@ -48,7 +48,7 @@ static bool has_choice(const session *self, uint64_t attempt) {
   const pcomm_transport_id id = (pcomm_transport_id)(attempt / PCOMM_NIC_TRIES);
   /* On Slingshot a job of one node has no network, and cannot open the provider. */
   const bool needless = id == PCOMM_TRANSPORT_LIBFABRIC && !self->has_far_peer &&
-                        !context->settings.libfabric_provider[0];
+                        !context->settings.libfabric_provider[0] && !context->by_id;
   return pcomm_transport_table(id, false)->interface && !needless &&
          pcomm_endpoint_find_nics(context, self->gpu, id) == PCOMM_OK &&
          attempt % PCOMM_NIC_TRIES < context->endpoint->nics[id].choices.count;

@@ -16,15 +16,23 @@
 
 /* ---- Finding and opening ---- */
 
+/* A context by id has no MPI to fall back on, so TCP serves where there is no NIC, and on one node,
+ * where Slingshot cannot be opened. */
+static pcomm_status list_ports(const pcomm_context *context, pcomm_nic_ports *ports) {
+  const char *provider = context->settings.libfabric_provider;
+  if (*provider || !context->by_id) return pcomm_fabric_list(provider, ports);
+  if (context->nodes->leaders.count > 1 && pcomm_fabric_list("", ports) == PCOMM_OK)
+    return PCOMM_OK;
+  return pcomm_fabric_list("tcp", ports);
+}
+
 static pcomm_status find_nics(const pcomm_context *context, pcomm_nic_wish wish,
                               pcomm_nic_choices *choices) {
   const char *provider = context->settings.libfabric_provider;
   pcomm_nic_ports ports = {0};
   wish.setting = "PCOMM_LIBFABRIC_DEVICES";
   wish.wanted = context->settings.libfabric_devices;
-  pcomm_status status = pcomm_fabric_list(provider, &ports);
-  /* With no MPI to fall back on, TCP is better than nothing. */
-  if (context->by_id && !*provider && status != PCOMM_OK) status = pcomm_fabric_list("tcp", &ports);
+  pcomm_status status = list_ports(context, &ports);
   if (context->by_id && !*wish.wanted && ports.count && !strcmp(ports.at->provider, "tcp")) {
     wish.setting = "PCOMM_INTERFACE";
     wish.wanted = context->interface;
