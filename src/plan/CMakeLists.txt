@@ -14,8 +14,8 @@ else()
   target_sources(pcomm_core PRIVATE load_none.c)
 endif()
 
-target_sources(pcomm_core PRIVATE access.c bind.c buffers.c check.c datatype.c emit.c init.c
-                                  intervals.c order.c plan.c race.c schedule.c size.c task.c
+target_sources(pcomm_core PRIVATE access.c bind.c buffers.c check.c datatype.c emit.c host.c
+                                  init.c intervals.c order.c plan.c race.c schedule.c size.c task.c
                                   unrolled.c)
 if(PCOMM_HAVE_CUDA)
   target_sources(pcomm_backend PRIVATE kernel.cu)

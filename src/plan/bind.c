@@ -6,6 +6,7 @@
 
 #include "base/trace.h"
 #include "bootstrap/nodes.h"
+#include "plan/host.h"
 #include "plan/task.h"
 #include "primitives/switch.h"
 
@@ -382,14 +383,15 @@ static pcomm_status build(binder *bind, const pcomm_channel_info *info, pcomm_st
   if (task->plan->sized_at_commit) PCOMM_TRY(share_size(task, &status));
   if (status == PCOMM_OK) status = survey(bind);
   bool surveyed = status == PCOMM_OK;
-  enum { CROSSES, ON_HOST, SHARES_FROM_HOST };
-  pcomm_totals any = {.max = {bind->crosses, !task->gpu, !task->gpu && bind->has_peers}};
+  enum { CROSSES, ON_HOST, SHARES_FROM_HOST, ON_DEVICE };
+  pcomm_totals any = {.max = {bind->crosses, !task->gpu, !task->gpu && bind->has_peers, !!task->gpu}};
   PCOMM_TRY(pcomm_agree_on(context, status, &any));
   if (surveyed && any.max[CROSSES]) status = check_again(task);
   if (status == PCOMM_OK) status = number_flags(bind);
   if (status == PCOMM_OK) status = number_signals(bind);
   PCOMM_TRY(pcomm_agree(context, status));
   PCOMM_TRY(status);
+  if (!any.max[ON_DEVICE]) task->run = pcomm_plan_run_bytes(&task->unrolled);
   if (context->settings.multicast && context->nodes->leaders.count == 1 && !any.max[ON_HOST])
     PCOMM_TRY(open_switches(bind));
   PCOMM_TRY(connect(bind, any.max[SHARES_FROM_HOST] ? IN_HOST_MEMORY : IN_USER_MEMORY));

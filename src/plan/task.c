@@ -6,6 +6,7 @@
 
 #include "base/pause.h"
 #include "base/trace.h"
+#include "plan/host.h"
 #include "plan/task.h"
 #include "plan/trace.h"
 
@@ -15,9 +16,13 @@ static plan_task *task_of(pcomm_mover *mover) {
 
 /* ---- The host: one CTA, in the calling thread ---- */
 
+static bool execute(plan_task *task, const plan_thread *me) {
+  return pcomm_plan_host_execute(&task->next, me, task->run);
+}
+
 static bool execute_traced(plan_task *task, const plan_thread *me) {
   plan_traced now = plan_trace_begin(task->next, me, pcomm_trace_track(), task->traced_step++);
-  bool good = plan_execute(&task->next, me);
+  bool good = execute(task, me);
   plan_trace_end(now, me);
   return good;
 }
@@ -26,8 +31,8 @@ static pcomm_status advance(plan_task *task, bool block, bool *done) {
   const plan_code *code = &task->code;
   const plan_thread me = {code, *code->launches, 0, 1};
   const plan_word *end = code->words + code->begin[1];
-  while (task->next < end && (block || plan_ready(task->next, &me)))
-    if (!(code->log.events ? execute_traced(task, &me) : plan_execute(&task->next, &me)))
+  while (task->next < end && (block || pcomm_plan_host_ready(task->next, &me, task->run)))
+    if (!(code->log.events ? execute_traced(task, &me) : execute(task, &me)))
       return pcomm_gave_up(task->context);
   *done &= task->next == end;
   return PCOMM_OK;

@@ -70,6 +70,7 @@ typedef struct {
   plan_words words;
   pcomm_arena arena; /* their copies on the device */
   plan_code code;
+  uint64_t run; /* the bytes in a run of packets, or 0: see host.h */
   /* The open round: on the host its next instruction; on the device, whether test launched it. */
   const plan_word *next;
   uint32_t traced_step; /* its number, if traced */
