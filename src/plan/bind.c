@@ -384,7 +384,8 @@ static pcomm_status build(binder *bind, const pcomm_channel_info *info, pcomm_st
   if (status == PCOMM_OK) status = survey(bind);
   bool surveyed = status == PCOMM_OK;
   enum { CROSSES, ON_HOST, SHARES_FROM_HOST, ON_DEVICE };
-  pcomm_totals any = {.max = {bind->crosses, !task->gpu, !task->gpu && bind->has_peers, !!task->gpu}};
+  pcomm_totals any = {
+      .max = {bind->crosses, !task->gpu, !task->gpu && bind->has_peers, !!task->gpu}};
   PCOMM_TRY(pcomm_agree_on(context, status, &any));
   if (surveyed && any.max[CROSSES]) status = check_again(task);
   if (status == PCOMM_OK) status = number_flags(bind);

@@ -1,9 +1,9 @@
 /* The executor's moves on the host, where one thread does best with long runs of bytes.
  *
  * A packet's flag doubles the bytes that cross between cores. So where every rank is on the host,
- * packets go in runs: a run of n bytes takes the place of the n / 4 packets that would hold it, with
- * one packet at the beginning as its flag, and the data in the second half. Every op begins and
- * ends between runs, so the checker's proof holds with a run for an element. */
+ * packets go in runs: a run of n bytes takes the place of the n / 4 packets that would hold it,
+ * with one packet at the beginning as its flag, and the data in the second half. Every op begins
+ * and ends between runs, so the checker's proof holds with a run for an element. */
 #ifndef PCOMM_PLAN_HOST_H
 #define PCOMM_PLAN_HOST_H
 

@@ -36,6 +36,13 @@ TEST(chunks_may_be_tiny_or_large) {
   run_own("current/respkt", (trial_options){.chunk = 100016, .rounds = 3});
 }
 
+/* Between hosts, packets go in runs from 32 bytes on. This plan writes one chunk at a time, and
+ * reads several. */
+TEST_LOOP(runs_of_packets_may_have_any_length, 4) {
+  static const size_t chunks[] = {28, 32, 36, 2 * 4096 + 4};
+  run_own("current/recspkt", (trial_options){.chunk = chunks[_i], .rounds = 4, .polls = _i % 2});
+}
+
 TEST(legacy_chunks_may_be_uneven) {
   run_own("legacy/rres", (trial_options){.input = 16 * 7});
   run_own("legacy/rre", (trial_options){.input = 16 * 1003});

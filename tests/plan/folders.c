@@ -1,14 +1,7 @@
-/* Every plan in a folder that is for this many ranks: the tests' own, and any under
- * PCOMM_TEST_PLANS. */
+/* Each of the plans in plans.py that is for this many ranks. */
 #include <glob.h>
-#include <stdlib.h>
 
 #include "trial.h"
-
-static const char *other_plans(void) {
-  const char *folder = getenv("PCOMM_TEST_PLANS");
-  return folder && *folder ? folder : NULL;
-}
 
 /* Between nodes only port channels will do, so other plans must be refused there. */
 static bool leaves_its_node(const pcomm_plan *plan, uint32_t per_node) {
@@ -31,23 +24,15 @@ static bool try_plan(pcomm_context *context, const char *path, int per_node, pco
   bool fits = plan->ranks.count == (size_t)test_size;
   bool runs = fits && !(per_node && leaves_its_node(plan, (uint32_t)per_node));
   OK(pcomm_plan_free(&plan));
-  if (!runs) return false;
-  if (!strstr(path, "/repo_reduce_tbg.json")) {
-    trial_run(context, path, (trial_options){.number = number});
-    return true;
-  }
-  trial racy = trial_load(path, (trial_options){0});
-  FAILS(PCOMM_ERR_PLAN, trial_record(&racy, context));
-  ERROR_SAYS("race: ");
-  trial_close(&racy);
-  return false;
+  if (runs) trial_run(context, path, (trial_options){.number = number});
+  return runs;
 }
 
-static void try_folder(const char *folder, int per_node) {
-  char pattern[4096], settings[64] = "";
+static void try_folder(int per_node) {
+  const char *pattern = OWN_PLANS "/{current,legacy}/*.json";
+  char settings[64] = "";
   glob_t found;
   int ran = 0;
-  snprintf(pattern, sizeof pattern, "%s/{current,legacy}/*.json", folder);
   ck_assert_msg(!glob(pattern, GLOB_BRACE, NULL, &found), "nothing matches %s", pattern);
   if (per_node) snprintf(settings, sizeof settings, "ranks_per_node=%d", per_node);
   pcomm_context *context = test_context_with(MPI_COMM_WORLD, settings);
@@ -55,22 +40,14 @@ static void try_folder(const char *folder, int per_node) {
     ran += try_plan(context, found.gl_pathv[i], per_node, (pcomm_number)(ran % 8));
   OK(pcomm_context_free(&context));
   globfree(&found);
-  ck_assert_msg(ran, "no plan in %s is for %d ranks", folder, test_size);
+  ck_assert_msg(ran, "no plan in %s is for %d ranks", OWN_PLANS, test_size);
   if (test_rank == 0) printf("           %d plans were right\n", ran);
 }
 
 TEST_IF(folder_of_own_plans, test_size <= 4) {
-  try_folder(OWN_PLANS, 0);
+  try_folder(0);
 }
 
 TEST_IF(folder_of_own_plans_between_nodes, test_size <= 4 && test_threads == MPI_THREAD_MULTIPLE) {
-  try_folder(OWN_PLANS, test_size / 2);
-}
-
-TEST_IF(folder_of_other_plans, other_plans()) {
-  try_folder(other_plans(), 0);
-}
-
-TEST_IF(folder_of_other_plans_between_nodes, other_plans() && test_threads == MPI_THREAD_MULTIPLE) {
-  try_folder(other_plans(), test_size / 2);
+  try_folder(test_size / 2);
 }

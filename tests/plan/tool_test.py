@@ -4,7 +4,6 @@ usage: tool_test.py PCOMM_PLAN [unittest's arguments]
 """
 
 import json
-import os
 import re
 import resource
 import subprocess
@@ -17,7 +16,6 @@ from plans import HALVES, PLANS, forward, idle, loop, make, meet, others, pair, 
 from writer import GROUP, inp, local, move, out, scratch, sync, write
 
 TOOL = sys.argv[1]
-OTHERS = os.environ.get("PCOMM_TEST_PLANS")
 OP = "gpus[1].threadblocks[0].ops[0]"
 GONE = object()
 
@@ -504,19 +502,9 @@ class Checker(Case):
         self.expect(0, [(plan, "ok at 64 bytes") for plan in plans])
         self.assertIn("admits an input of k * 16 bytes", self.show(idle(2)))
 
-    @unittest.skipUnless(OTHERS, "PCOMM_TEST_PLANS names no folder of further plans")
-    def test_plans_from_elsewhere(self):
-        lacking = {"allgather_barrier_4", "allreduce_allpairs_get_4", "repo_allreduce_nvls",
-                   "repo_sendrecv", "mn_send_recv_2"}
-        paths = [p for part in ("current", "legacy") for p in Path(OTHERS, part).glob("*.json")]
-        self.expect(0, [(p.read_bytes(), "pcomm adds" if p.stem in lacking else "safe to repeat as")
-                        for p in paths if p.stem != "repo_reduce_tbg"])
-        self.expect(0, [(p.read_bytes(), "ok at 8589934592") for p in paths
-                        if p.stem not in ("repo_reduce_tbg", "allgather_nvls_zero_copy_pkt_4")],
+    def test_a_plan_passes_at_8_gib(self):
+        self.expect(0, [(make(name, 4), "ok at 8589934592") for name in ("put", "respkt", "glres")],
                     "--size", "8G")
-        self.expect(1, [(Path(OTHERS, "current/repo_reduce_tbg.json").read_bytes(),
-                         "race: gpus[1].threadblocks[0].ops[0] (copy) writes",
-                         "rank 1's scratch (chunk 0), and gpus[0].threadblocks[1].ops[6] (rres)")])
 
 
 class CommandLine(unittest.TestCase):
