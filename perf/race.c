@@ -24,7 +24,7 @@ typedef struct {
   bench_graph graph;
   int batch, repeats;
   size_t interior;
-  bool wrong;
+  bool checking, wrong;
 } entry;
 
 typedef struct {
@@ -45,14 +45,12 @@ bool bench_sit_out(const bench_player *player, const char *why) {
   return false;
 }
 
-/* Takes the lines out of other cores' caches, as a program that computed them would. */
+/* Changes a value in each line and takes it out of other cores' caches, as a program would. */
 static void rewrite_sends(const bench_case *c) {
   for (int m = 0; m < c->regions.count; m++) {
     volatile double *data = c->regions.move[m].from.at;
-    for (uint32_t i = 0; i < c->regions.move[m].from.count; i += LINE_DOUBLES) {
-      double value = data[i];
-      data[i] = value;
-    }
+    for (uint32_t i = 0; i < c->regions.move[m].from.count; i += LINE_DOUBLES)
+      data[i] = -data[i];
   }
 }
 
@@ -66,7 +64,7 @@ static void read_receives(const bench_case *c) {
 }
 
 static void play_round(const entry *e) {
-  if (e->player->c->fresh) rewrite_sends(e->player->c);
+  if (e->player->c->fresh && !e->checking) rewrite_sends(e->player->c);
   const bench_contender *contender = e->player->contender;
   void *state = e->player->state;
   bool split = contender->start && (e->interior || !contender->exchange);
@@ -115,7 +113,9 @@ static void check(entry *e) {
     return;
   }
   bench_filling filling = bench_case_fill(c);
+  e->checking = true;
   (void)run(e, 1);
+  e->checking = false;
   if (c->to_host) bench_gpu_copy(c->regions.move->to.at, e->player->on_host, c->bytes);
   e->wrong |=
       !(c->points ? bench_points_verify(c, &filling, e->batch) : bench_case_verify(c, &filling));
