@@ -34,8 +34,9 @@ const pcomm_setting pcomm_setting_table[] = {
      .help = "Larger host messages, if contiguous at both ends, prefer mpi to shm; auto is no "
              "limit."},
     {SETTING(slot_limit, BYTES, "32K"), .most = INT64_MAX,
-     .help = "On shm, larger contiguous messages go in one copy, and not in two through a slot; "
-             "where Linux does not allow that, they prefer mpi."},
+     .help = "On shm, larger contiguous messages go in one copy, or by mpi if Linux forbids that. "
+             "Data that has changed still takes a slot, if a channel sends and receives at most "
+             "64 times this in such messages."},
     {SETTING(packet_limit, BYTES, "auto"), .most = INT64_MAX,
      .help = "A GPU that sends up to this much in a round uses packets; beyond it, only for "
              "messages up to a 64th of this. auto is 3M within one GPU, 512K on NVLink and "

@@ -97,9 +97,10 @@ static int print_message(const pcomm_channel *channel, size_t index, FILE *out) 
     bool once = message->link && message->link->route == PCOMM_ROUTE_CMA;
     bool by_port = message->link && message->link->route == PCOMM_ROUTE_PORT;
     size_t used = (size_t)snprintf(route, sizeof route, ", route %s%s", route_name(message),
-                                   once      ? " in one copy"
-                                   : by_port ? " by "
-                                             : "");
+                                   once && message->link->wire.slot ? " in one copy if unchanged"
+                                   : once                           ? " in one copy"
+                                   : by_port                        ? " by "
+                                                                    : "");
     if (by_port) pcomm_port_describe(message->link, route + used, sizeof route - used);
     pcomm_message_reasons(message, why, sizeof why);
   }

@@ -5,10 +5,13 @@
 #include "bootstrap/nodes.h"
 
 #define PROBES_AT_ONCE 128
+/* A channel has slots if its sends and receives together are at most so many PCOMM_SLOT_LIMITs. */
+#define SLOT_LIMITS 64
 
 typedef struct {
   pcomm_process process;
   pcomm_region_name shared; /* the receiver's */
+  bool wants_slots;
 } card;
 
 /* ---- Before pairing ---- */
@@ -80,9 +83,41 @@ static bool alone(const pcomm_message *message) {
   return message->counted;
 }
 
-static size_t shared_bytes(const pcomm_link *link) {
+static bool is_plain(const pcomm_link *link) {
+  return !link->messages[0]->counted;
+}
+
+static bool wants_slots(const pcomm_context *context, const pcomm_link *links, size_t count) {
+  uint64_t bytes = 0;
+  for (const pcomm_link *link = links; link < links + count; link++)
+    bytes += is_plain(link) ? pcomm_link_bytes(link, true) : 0;
+  return pcomm_div_up(bytes, SLOT_LIMITS) <= context->settings.slot_limit;
+}
+
+/* As in route.c, two links that go both ways share the lower rank's slots. Gives the other one. */
+static pcomm_link *pair_of(const pcomm_link *link) {
+  return is_plain(link) && link->reverse && is_plain(link->reverse) ? link->reverse : NULL;
+}
+
+static uint64_t slot_bytes(const pcomm_link *link) {
+  const pcomm_link *pair = pair_of(link);
+  const uint64_t bytes =
+      pcomm_max(pcomm_link_bytes(link, true), pair ? pcomm_link_bytes(pair, true) : 0);
+  return pcomm_round_up(bytes, _Alignof(pcomm_cma_shared));
+}
+
+static size_t header_bytes(const pcomm_link *link) {
   return pcomm_round_up(sizeof(pcomm_cma_shared) + link->count * sizeof(uint64_t[2]),
                         _Alignof(pcomm_cma_shared));
+}
+
+static bool owns_slots(const pcomm_link *link, const card *receiver) {
+  return receiver->wants_slots && is_plain(link) && !link->wire.flipped;
+}
+
+/* What a link has in its receiver's memory: the shared words, and then its slots. */
+static size_t shared_bytes(const pcomm_link *link, const card *receiver) {
+  return header_bytes(link) + (owns_slots(link, receiver) ? 2 * slot_bytes(link) : 0);
 }
 
 /* The other end reads these only in a round, and so after the ranks have agreed. */
@@ -96,21 +131,24 @@ static void fill_in(pcomm_link *link, char *memory) {
 static pcomm_status open_links(pcomm_channel_info *info, pcomm_link *links, size_t count,
                                void **state) {
   (void)state;
+  const card own = {pcomm_process_self(), .wants_slots = wants_slots(info->context, links, count)};
   size_t bytes = 0;
   for (pcomm_link *link = links; link < links + count; link++) {
-    (void)pcomm_link_arrange(link, PCOMM_FORMAT_DIRECT, info); /* it has no slot to size */
-    ((card *)link->card)->process = pcomm_process_self();
-    if (!link->is_send) bytes += shared_bytes(link);
+    (void)pcomm_link_arrange(link, PCOMM_FORMAT_DIRECT, info); /* no packer uses its slots */
+    link->wire.flipped = pair_of(link) && link->is_send == (info->context->rank < link->peer);
+    *(card *)link->card = own;
+    if (!link->is_send) bytes += shared_bytes(link, &own);
   }
   if (!bytes) return PCOMM_OK;
   pcomm_region region;
-  PCOMM_TRY(pcomm_arena_alloc(&info->arena, PCOMM_REGION_SHARED, 0, bytes, &region));
+  PCOMM_TRY(
+      pcomm_arena_alloc(&info->arena, PCOMM_REGION_SHARED, PCOMM_ARENA_DIRTY, bytes, &region));
   char *memory = region.memory;
   for (pcomm_link *link = links; link < links + count; link++) {
     if (link->is_send) continue;
     PCOMM_TRY(pcomm_region_export(&region, memory, &((card *)link->card)->shared));
-    fill_in(link, memory);
-    memory += shared_bytes(link);
+    fill_in(link, memset(memory, 0, header_bytes(link)));
+    memory += shared_bytes(link, &own);
   }
   return PCOMM_OK;
 }
@@ -125,14 +163,24 @@ static pcomm_status check_peer(pcomm_local_rank *peer, const pcomm_process *proc
   return code ? PCOMM_FAIL_ERRNO(code, "reading the peer's memory") : PCOMM_OK;
 }
 
+static void take_slots(pcomm_link *link) {
+  pcomm_link *both[] = {link, pair_of(link)};
+  for (int i = 0; i < 2 && both[i]; i++) {
+    both[i]->wire.slot = (char *)link->state + header_bytes(link);
+    both[i]->wire.stride = slot_bytes(link);
+  }
+}
+
 static pcomm_status connect_link(pcomm_channel_info *info, pcomm_link *link, const void *opaque) {
-  const card *theirs = opaque;
-  char *memory;
+  const card *own = link->card, *theirs = opaque;
   PCOMM_TRY(check_peer(pcomm_local(info->context, link->peer), &theirs->process));
-  if (!link->is_send) return PCOMM_OK;
-  PCOMM_TRY(pcomm_arena_import(&info->arena, link->peer, &theirs->shared, 0, shared_bytes(link),
-                               &memory));
-  fill_in(link, memory);
+  if (link->is_send) {
+    char *memory;
+    PCOMM_TRY(pcomm_arena_import(&info->arena, link->peer, &theirs->shared, 0,
+                                 shared_bytes(link, theirs), &memory));
+    fill_in(link, memory);
+  }
+  if (owns_slots(link, own) && theirs->wants_slots) take_slots(link);
   return PCOMM_OK;
 }
 

@@ -9,6 +9,8 @@
 #define BATCH_PIECES 256
 /* A receiver's copy leaves the data in its own cache, so a sender gives it this many polls. */
 #define GRACE_POLLS 128
+/* The words of each message that a sender looks at, to guess whether the program has written it. */
+#define SAMPLES 8
 
 /* Where a batch begins: at a byte of one of the link's messages. */
 typedef struct {
@@ -21,6 +23,7 @@ typedef struct {
   pcomm_cma_shared *shared;
   pcomm_message *counted; /* its one message, if that is; or NULL */
   PCOMM_ARRAY(cut) batches;
+  uint64_t digest; /* a sender's, of the last round's samples */
 } link_end;
 
 typedef struct {
@@ -50,6 +53,59 @@ static batch batch_at(const cma_mover *self, const link_end *end, size_t number)
   return (batch){number, last ? end->batches.count - number : 1, limit};
 }
 
+/* ---- Slots ---- */
+
+static bool *in_slot(const cma_mover *self, const link_end *end) {
+  return &end->shared->started[true].in_slot[self->round % 2];
+}
+
+/* A wrong guess costs only time. The samples lie at odd places, so as not to be all on one edge of
+ * a grid. */
+static bool has_changed(link_end *end) {
+  const uint64_t before = end->digest;
+  end->digest = 0;
+  for (size_t m = 0; m < end->link->count; m++) {
+    const pcomm_message *message = end->link->messages[m];
+    const char *data = (const char *)message->buffer.layout.base;
+    const uint64_t size = pcomm_min(message->bytes, sizeof(uint64_t));
+    for (uint64_t i = 1; i <= SAMPLES; i++) {
+      uint64_t word = 0;
+      memcpy(&word, data + (message->bytes - size) * i / (SAMPLES + 1), size);
+      end->digest = (end->digest ^ word ^ end->digest >> 29) * UINT64_C(0x9e3779b97f4a7c15);
+    }
+  }
+  return end->digest != before;
+}
+
+/* Fills the round's slot, or empties it. */
+static void copy_slot(const cma_mover *self, const pcomm_link *link) {
+  char *place = link->wire.slot + (self->round + link->wire.flipped) % 2 * link->wire.stride;
+  for (size_t m = 0; m < link->count; place += link->messages[m++]->bytes) {
+    char *data = (char *)link->messages[m]->buffer.layout.base;
+    memcpy(link->is_send ? place : data, link->is_send ? data : place, link->messages[m]->bytes);
+  }
+}
+
+/* The receiver counts the batches as done. No claim can meet that: the sender makes none in this
+ * round, and none in the next until the receiver has started it. */
+static void empty_slot(const cma_mover *self, const link_end *end) {
+  copy_slot(self, end->link);
+  (void)pcomm_fetch_add(&end->shared->claimed, end->batches.count);
+  (void)pcomm_fetch_add(&end->shared->copied, end->batches.count);
+}
+
+/* ---- Rounds ---- */
+
+static bool peer_has_started(const cma_mover *self, const link_end *end) {
+  return pcomm_load_acquire(&end->shared->started[!end->link->is_send].round) >= self->round;
+}
+
+/* A sender that has filled a slot needs only the receiver's start, as its credit. */
+static bool has_ended(const cma_mover *self, const link_end *end) {
+  if (end->link->is_send && *in_slot(self, end)) return peer_has_started(self, end);
+  return pcomm_load_acquire(&end->shared->copied) >= self->round * end->batches.count;
+}
+
 /* Sends first, so that a peer finds something to read before it is tempted to write. */
 static pcomm_status start(pcomm_mover *mover, pcomm_stream stream) {
   cma_mover *self = (cma_mover *)mover;
@@ -58,7 +114,9 @@ static pcomm_status start(pcomm_mover *mover, pcomm_stream stream) {
   self->finished = 0;
   if (self->info->context->trace) self->started = pcomm_now();
   for (size_t e = self->ends.count; e-- > 0;) {
-    const link_end *end = &self->ends.at[e];
+    link_end *end = &self->ends.at[e];
+    if (end->link->wire.slot && end->link->is_send && (*in_slot(self, end) = has_changed(end)))
+      copy_slot(self, end->link);
     if (end->counted && end->link->is_send)
       *items_of(self, end) = pcomm_count_read(&end->counted->count);
     pcomm_store_release(&end->shared->started[end->link->is_send].round, self->round);
@@ -70,7 +128,6 @@ static pcomm_status start(pcomm_mover *mover, pcomm_stream stream) {
 static bool claim(const cma_mover *self, const link_end *end, batch *claimed) {
   pcomm_cma_shared *shared = end->shared;
   const bool is_send = end->link->is_send;
-  if (pcomm_load_acquire(&shared->started[!is_send].round) < self->round) return false;
   uint64_t next = pcomm_load_relaxed(&shared->claimed);
   while (next < self->round * end->batches.count) { /* never, once it is closed */
     *claimed = batch_at(self, end, next % end->batches.count);
@@ -149,7 +206,7 @@ static void settle_count(const cma_mover *self, const link_end *end) {
 static void pass_finished(cma_mover *self) {
   for (; self->finished < self->ends.count; self->finished++) {
     const link_end *end = &self->ends.at[self->finished];
-    if (pcomm_load_acquire(&end->shared->copied) < self->round * end->batches.count) return;
+    if (!has_ended(self, end)) return;
     if (end->counted) settle_count(self, end);
     note_stall(self);
     if (self->started) pcomm_link_note_transfer(self->info, end->link, self->round, self->started);
@@ -159,13 +216,18 @@ static void pass_finished(cma_mover *self) {
 /* Copies one batch if there is any to claim: of a receive, or else, if it `writes`, of a send. */
 static pcomm_status advance(cma_mover *self, bool writes, bool *worked) {
   *worked = false;
-  batch claimed;
+  batch claimed = {0};
   for (size_t e = self->finished; e < self->ends.count && !*worked; e++) {
     const link_end *end = &self->ends.at[e];
     if (end->link->is_send && !writes) break;
-    if (!(*worked = claim(self, end, &claimed))) continue;
+    if (!peer_has_started(self, end)) continue;
+    const bool slotted = *in_slot(self, end);
+    if (!(*worked = slotted ? !has_ended(self, end) : claim(self, end, &claimed))) continue;
     note_stall(self);
-    PCOMM_TRY(copy(end, claimed));
+    if (slotted)
+      empty_slot(self, end);
+    else
+      PCOMM_TRY(copy(end, claimed));
   }
   pass_finished(self);
   return PCOMM_OK;

@@ -1,4 +1,5 @@
 /* Single copies, from one rank's buffer into another's. */
+#include <limits.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -85,6 +86,51 @@ TEST_IF(either_end_copies_all_of_many_batches, test_copies_once()) {
     test_expect(in, at[MESSAGES], test_seed(test_next, round, 0));
   }
   test_finish(&channel);
+}
+
+/* Two messages of `bytes[rank]` from each rank that has any. The data changes in some rounds, which
+ * differ between the ranks, and in two rounds of three one rank stays out of pcomm from its start
+ * until the other has finished. Unchanged rounds are never in a slot, and changed ones always are
+ * if `slotted`. */
+static void mix_changed_and_unchanged(const size_t bytes[2], bool slotted) {
+  static const char *const changes[] = {"x..xx.x.x..xxx..", "xx..x..xxx.x...x"};
+  const size_t sent = bytes[test_rank], received = bytes[test_next];
+  pcomm_context *context = test_context_with(MPI_COMM_WORLD, "slot_limit=64");
+  pcomm_channel *channel = test_channel_on(context);
+  char *out = test_alloc(MEMORY_MALLOC, 2 * sent), *in = test_alloc(MEMORY_MALLOC, 2 * received);
+  for (size_t m = 0; m < 2; m++) {
+    if (sent) OK(pcomm_send_init(channel, out + m * sent, sent, MPI_BYTE, test_next, 0));
+    if (received) OK(pcomm_recv_init(channel, in + m * received, received, MPI_BYTE, test_next, 0));
+  }
+  OK(pcomm_commit(channel));
+  int version[2] = {0, 0};
+  for (int round = 0; changes[0][round]; round++) {
+    bool copies = false;
+    for (int rank = 0; rank < 2; rank++) {
+      version[rank] += changes[rank][round] == 'x';
+      copies |= bytes[rank] && !(slotted && changes[rank][round] == 'x');
+    }
+    test_fill(out, 2 * sent, test_seed(test_rank, version[test_rank], 0));
+    memset(in, 0, 2 * received);
+    OK(pcomm_start(channel, NULL));
+    if (round % 3 == test_rank) test_await_signal(test_next);
+    fault_arm((fault){CALL_SYSTEM, "process_vm_readv", LONG_MAX, false, NULL});
+    OK(pcomm_wait(channel, NULL));
+    if (round % 3 == test_next) ck_assert_int_eq(fault_calls_seen() > 0, copies);
+    fault_disarm();
+    if (round % 3 == test_next) test_signal(test_next);
+    test_expect(in, 2 * received, test_seed(test_next, version[test_next], 0));
+  }
+  test_finish(&channel);
+  OK(pcomm_context_free(&context));
+}
+
+TEST_IF(changed_data_takes_a_slot_in_a_small_channel, test_copies_once()) {
+  mix_changed_and_unchanged((size_t[]){1024, 1024}, true);
+  mix_changed_and_unchanged((size_t[]){65, 1001}, true);
+  mix_changed_and_unchanged((size_t[]){1001, 0}, true);
+  mix_changed_and_unchanged((size_t[]){0, 1001}, true);
+  mix_changed_and_unchanged((size_t[]){1024, 1025}, false);
 }
 
 static void let_the_peer_give_up(void) {
