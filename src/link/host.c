@@ -12,6 +12,16 @@ typedef struct {
   uint64_t offset, bytes;
 } move;
 
+/* Likewise for an accumulate. */
+typedef struct {
+  char *flat; /* NULL unless it is contiguous */
+  const pcomm_message *message;
+  const char *place[2]; /* in its slot, by the round's parity */
+  uint64_t bytes;
+  pcomm_element element;
+  pcomm_op op;
+} accumulate;
+
 typedef struct {
   pcomm_wire wire;
   const pcomm_link *link;
@@ -26,7 +36,8 @@ typedef struct {
   uint64_t round;
   link_ends sends, receives;
   PCOMM_ARRAY(move) moves;
-  pcomm_messages direct, accumulates;
+  PCOMM_ARRAY(accumulate) accumulates;
+  pcomm_messages direct;
 } host_mover;
 
 /* Tiny messages are common, and a call to memcpy would cost more than they do. */
@@ -65,6 +76,16 @@ static void unpack(pcomm_message *message, const char *place) {
   if (message->packed && !message->received_in_place)
     pcomm_layout_unpack(layout, place + PCOMM_HEADER_BYTES, message->packed);
   pcomm_count_received(&message->count, items);
+}
+
+static inline void combine(const accumulate *one, uint64_t round) {
+  const char *place = one->place[round % 2];
+  if (!one->flat)
+    pcomm_layout_combine(&one->message->buffer.layout, place, one->bytes, one->element, one->op);
+  else if (one->op == PCOMM_OP_REPLACE)
+    copy(one->flat, place, one->bytes);
+  else
+    pcomm_combine_bytes(one->flat, place, one->bytes, one->element, one->op);
 }
 
 /* Copies a send straight to its receive. Returns the bytes. */
@@ -173,11 +194,9 @@ PCOMM_INLINE pcomm_status wait_as(host_mover *self, uint64_t *since) {
     if (end->first < end->last) note(self, end->link, PCOMM_TRACE_SCATTER, since);
   }
   for (size_t m = 0; m < self->accumulates.count; m++) {
-    const pcomm_message *message = self->accumulates.at[m];
-    pcomm_layout_combine(&message->buffer.layout,
-                         slot_of(&message->link->wire, self->round) + message->offset,
-                         message->bytes, message->buffer.element, message->op);
-    note_message(self, message, message->bytes, PCOMM_TRACE_REDUCE, since);
+    const accumulate *one = &self->accumulates.at[m];
+    combine(one, self->round);
+    note_message(self, one->message, one->bytes, PCOMM_TRACE_REDUCE, since);
   }
   for (size_t l = 0; l < self->sends.count; l++)
     PCOMM_TRY(await(self, &self->sends.at[l], true, since));
@@ -225,6 +244,10 @@ static void rebind(pcomm_mover *mover) {
   host_mover *self = (host_mover *)mover;
   for (move *move = self->moves.at; move < self->moves.at + self->moves.count; move++)
     if (move->flat) move->flat = (char *)move->message->buffer.layout.base;
+  for (size_t m = 0; m < self->accumulates.count; m++) {
+    accumulate *one = &self->accumulates.at[m];
+    if (one->flat) one->flat = (char *)one->message->buffer.layout.base;
+  }
 }
 
 static void destroy(pcomm_mover *mover) {
@@ -237,16 +260,38 @@ static void destroy(pcomm_mover *mover) {
   free(self);
 }
 
+static char *flat_of(const pcomm_message *message) {
+  const pcomm_layout *layout = &message->buffer.layout;
+  return pcomm_layout_is_contiguous(layout) && !message->counted ? (char *)layout->base : NULL;
+}
+
+static pcomm_status add_accumulates(host_mover *self, const pcomm_links *links) {
+  pcomm_messages all = {0};
+  pcomm_status status = pcomm_links_accumulates(links, &all);
+  for (size_t m = 0; m < all.count && status == PCOMM_OK; m++) {
+    const pcomm_message *message = all.at[m];
+    const pcomm_wire *wire = &message->link->wire;
+    const accumulate one = {
+        flat_of(message),
+        message,
+        {slot_of(wire, 0) + message->offset, slot_of(wire, 1) + message->offset},
+        message->bytes,
+        message->buffer.element,
+        message->op};
+    status = PCOMM_APPEND(self->accumulates, one);
+  }
+  free(all.at);
+  return status;
+}
+
 static pcomm_status add_link(host_mover *self, const pcomm_link *link) {
   size_t first = self->moves.count;
   bool direct = link->wire.format == PCOMM_FORMAT_DIRECT;
   for (size_t m = 0; m < link->count; m++) {
     pcomm_message *message = link->messages[m];
-    const pcomm_layout *layout = &message->buffer.layout;
     const bool moves = message->counted || (message->bytes && !pcomm_in_place(message));
     message->last_round = &self->round;
-    char *flat =
-        pcomm_layout_is_contiguous(layout) && !message->counted ? (char *)layout->base : NULL;
+    char *flat = flat_of(message);
     if (direct && message->is_send && message->partner)
       PCOMM_TRY(PCOMM_APPEND(self->direct, message));
     if (!direct && moves && message->op == PCOMM_OP_NONE)
@@ -274,5 +319,5 @@ pcomm_status pcomm_host_mover(const pcomm_channel_info *info, const pcomm_links 
   *mover = &self->mover;
   for (size_t l = 0; l < links->count; l++)
     PCOMM_TRY(add_link(self, links->at[l]));
-  return pcomm_links_accumulates(links, &self->accumulates);
+  return add_accumulates(self, links);
 }

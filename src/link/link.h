@@ -193,6 +193,7 @@ typedef struct {
   pcomm_shifts shifts;
   /* Movable 1 now lies on movable 0, which is only sent. Only pcomm_allreduce may do that. */
   bool aliased;
+  bool mpi_checked; /* whoever runs its rounds has just called pcomm_mpi_alive */
 } pcomm_channel_info;
 
 /* What a test reports if it cannot tell yet whether a peer is late. */

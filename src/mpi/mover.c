@@ -9,12 +9,12 @@
 /* MPIs send a message this short without a request, but only from MPI_Isend. */
 #define SHORT_BYTES 256
 /* MPICH raises a failure of MPI_Start on the program's communicator, which ends the job, as when
- * the peer has died. It starts a persistent send by making a plain one, so plain ones cost no more.
+ * the peer has died. It starts a persistent request by making a plain one, so plain ones cost less.
  */
 #ifdef MPICH
-#define PERSISTENT_SENDS false
+#define PERSISTENT_REQUESTS false
 #else
-#define PERSISTENT_SENDS true
+#define PERSISTENT_REQUESTS true
 #endif
 /* A wait polls this often before it begins to pause, and to find out whom it is waiting for. */
 #define EAGER_POLLS 1024
@@ -35,13 +35,14 @@ typedef struct {
   const pcomm_link *link;
   void *data;
   uint64_t offset; /* of `data`, among the link's bytes */
-  int bytes, tag;
-  MPI_Request persistent; /* null for a plain send, and for a piece that varies */
+  int bytes, peer, tag;
+  MPI_Request persistent; /* or null, if each round makes a plain request */
 } piece;
 
 typedef struct {
   pcomm_mover mover;
   const pcomm_channel_info *info;
+  MPI_Comm comm;
   bool on_device;
   uint64_t round;
   PCOMM_ARRAY(piece) pieces; /* the short sends, the receives, the long sends */
@@ -54,7 +55,7 @@ typedef struct {
   PCOMM_ARRAY(const uint64_t *) flags; /* of the slots that a GPU packs */
   bool answers;                        /* each lender awaits data from this rank in every round */
   uint64_t ended[2];                   /* when this rank's last two rounds did, by parity */
-  bool varies;                         /* some pieces differ from round to round */
+  bool counts;                         /* some of the sends are counted */
   PCOMM_ARRAY(const pcomm_link *) counted; /* the receives with a header of their own */
   bool called_off;
   uint64_t started, stalled; /* if traced: when the round began, and a wait for that request */
@@ -65,7 +66,7 @@ __attribute__((cold)) static pcomm_status blame(const mpi_mover *self, size_t i,
                                                 const char *call) {
   pcomm_error_set_mpi(code, call);
   return PCOMM_FAIL(PCOMM_ERR_MPI, "on channel %u, in rank %d's traffic with rank %d, %s",
-                    self->info->number, self->info->context->rank, self->pieces.at[i].link->peer,
+                    self->info->number, self->info->context->rank, self->pieces.at[i].peer,
                     pcomm_error_text());
 }
 
@@ -76,10 +77,12 @@ static void *data_at(const pcomm_link *link, uint64_t offset) {
   return link->wire.slot + first->offset + offset;
 }
 
-static bool varies(const pcomm_link *link) {
-  const pcomm_message *first = link->messages[0];
-  return (link->wire.format == PCOMM_FORMAT_DIRECT && first->buffer.movable) ||
-         (link->is_send && first->counted);
+static bool moves(const pcomm_link *link) {
+  return link->wire.format == PCOMM_FORMAT_DIRECT && link->messages[0]->buffer.movable;
+}
+
+static bool is_counted_send(const pcomm_link *link) {
+  return link->is_send && link->messages[0]->counted;
 }
 
 /* Reads a counted link's header. Where there is no packer, this is the end that does the count. */
@@ -101,17 +104,16 @@ static int bytes_counted(const piece *one) {
   return (int)pcomm_min(all - pcomm_min(all, one->offset), PCOMM_MPI_PIECE);
 }
 
-static pcomm_status send_now(mpi_mover *self, size_t i, bool synchronous) {
+PCOMM_INLINE pcomm_status send_now(mpi_mover *self, size_t i, bool synchronous) {
   const piece *one = &self->pieces.at[i];
   const int code = (synchronous ? MPI_Issend : MPI_Isend)(
-      one->data, one->bytes, MPI_BYTE, one->link->peer, one->tag, self->info->context->comm,
-      &self->requests[i]);
+      one->data, one->bytes, MPI_BYTE, one->peer, one->tag, self->comm, &self->requests[i]);
   return code == MPI_SUCCESS ? PCOMM_OK
                              : blame(self, i, code, synchronous ? "MPI_Issend" : "MPI_Isend");
 }
 
 /* Tests the first request that may still be active. */
-static pcomm_status test_next(mpi_mover *self, int *done) {
+PCOMM_INLINE pcomm_status test_next(mpi_mover *self, int *done) {
   const int code = MPI_Test(&self->requests[self->finished], done, MPI_STATUS_IGNORE);
   return code == MPI_SUCCESS ? PCOMM_OK : blame(self, self->finished, code, "MPI_Test");
 }
@@ -122,36 +124,37 @@ static void load_requests(mpi_mover *self) {
   self->stale = false;
 }
 
-static pcomm_status start_piece(mpi_mover *self, size_t i, bool synchronises) {
-  piece *one = &self->pieces.at[i];
-  const pcomm_link *link = one->link;
-  const bool synchronous = synchronises && link->is_send && !link->reverse;
-  if (one->persistent != MPI_REQUEST_NULL && !synchronous)
+PCOMM_INLINE pcomm_status start_piece(mpi_mover *self, size_t i, bool is_send) {
+  const piece *one = &self->pieces.at[i];
+  if (PERSISTENT_REQUESTS && one->persistent != MPI_REQUEST_NULL)
     return PCOMM_MPI(MPI_Start, &self->requests[i]);
-  if (varies(link)) one->data = data_at(link, one->offset);
-  if (link->is_send && link->messages[0]->counted) {
-    if (!one->offset) heed_header(link);
-    one->bytes = bytes_counted(one);
-  }
-  if (link->is_send) return send_now(self, i, synchronous);
-  return PCOMM_MPI(MPI_Irecv, one->data, one->bytes, MPI_BYTE, link->peer, one->tag,
-                   self->info->context->comm, &self->requests[i]);
+  if (is_send) return send_now(self, i, false);
+  return PCOMM_MPI(MPI_Irecv, one->data, one->bytes, MPI_BYTE, one->peer, one->tag, self->comm,
+                   &self->requests[i]);
 }
 
-/* For a round with synchronous sends, or with pieces that vary. The sends leave first. */
-__attribute__((noinline)) static pcomm_status start_one_by_one(mpi_mover *self) {
+/* For a round with synchronous sends, or with counted ones. */
+__attribute__((noinline)) static pcomm_status start_unusual_sends(mpi_mover *self) {
   const bool synchronises = self->round == self->sync_round;
   if (synchronises) self->sync_round += self->sync_period;
   self->stale = synchronises;
-  for (int sends = 1; sends >= 0; sends--)
-    for (size_t i = 0; i < self->pieces.count; i++)
-      if (self->pieces.at[i].link->is_send == sends) PCOMM_TRY(start_piece(self, i, synchronises));
+  for (size_t i = 0; i < self->pieces.count; i++) {
+    piece *one = &self->pieces.at[i];
+    if (!one->link->is_send) continue;
+    if (is_counted_send(one->link)) {
+      if (!one->offset) heed_header(one->link);
+      one->bytes = bytes_counted(one);
+    }
+    PCOMM_TRY(synchronises && !one->link->reverse ? send_now(self, i, true)
+                                                  : start_piece(self, i, true));
+  }
   return PCOMM_OK;
 }
 
 /* This round's sends must have been packed, and the last round's receives unpacked. The kernel that
  * sets the flags has come after the one that did the latter. */
-static pcomm_status await_packer(const mpi_mover *self, pcomm_stream stream) {
+__attribute__((noinline)) static pcomm_status await_packer(const mpi_mover *self,
+                                                           pcomm_stream stream) {
   pcomm_context *context = self->info->context;
   if (!self->flags.count) return pcomm_gpu_await_stream(context, stream);
   pcomm_waiter waiter = pcomm_host_waiter(context, PCOMM_AWAIT_SETUP, 0, 0);
@@ -164,29 +167,29 @@ static pcomm_status await_packer(const mpi_mover *self, pcomm_stream stream) {
   return pcomm_context_status(context);
 }
 
-static pcomm_status start_range(const mpi_mover *self, size_t first, size_t end) {
-  return first < end ? PCOMM_MPI(MPI_Startall, (int)(end - first), self->requests + first)
-                     : PCOMM_OK;
+PCOMM_INLINE pcomm_status start_range(mpi_mover *self, size_t first, size_t end, bool sends) {
+  for (size_t i = first; i < end; i++)
+    PCOMM_TRY(start_piece(self, i, sends));
+  return PCOMM_OK;
 }
 
 /* Sends leave first, so that the receives are posted while they travel. A receive whose message is
  * waiting may copy it at once, and the peer should not have to wait for that. */
-static pcomm_status start(pcomm_mover *mover, pcomm_stream stream) {
+PCOMM_INLINE pcomm_status start(pcomm_mover *mover, pcomm_stream stream) {
   mpi_mover *self = (mpi_mover *)mover;
-  pcomm_context *context = self->info->context;
-  PCOMM_TRY(pcomm_mpi_alive());
+  const size_t long_sends = self->short_sends + self->receives;
+  if (!self->info->mpi_checked) PCOMM_TRY(pcomm_mpi_alive());
   if (self->on_device) PCOMM_TRY(await_packer(self, stream));
   if (self->stale) load_requests(self);
   self->finished = 0;
-  if (context->trace) self->started = pcomm_now();
-  if (++self->round == self->sync_round || self->varies) return start_one_by_one(self);
-  for (size_t i = 0; i < self->short_sends; i++)
-    PCOMM_TRY(send_now(self, i, false));
-  const size_t long_sends = self->short_sends + self->receives;
-  if (PERSISTENT_SENDS) PCOMM_TRY(start_range(self, long_sends, self->pieces.count));
-  for (size_t i = long_sends; !PERSISTENT_SENDS && i < self->pieces.count; i++)
-    PCOMM_TRY(send_now(self, i, false));
-  return start_range(self, self->short_sends, long_sends);
+  if (self->info->context->trace) self->started = pcomm_now();
+  if (++self->round == self->sync_round || self->counts) {
+    PCOMM_TRY(start_unusual_sends(self));
+  } else {
+    PCOMM_TRY(start_range(self, 0, self->short_sends, true));
+    PCOMM_TRY(start_range(self, long_sends, self->pieces.count, true));
+  }
+  return start_range(self, self->short_sends, long_sends, false);
 }
 
 /* Logs the wait for the first active request, and its link's transfer if that has ended. */
@@ -231,15 +234,14 @@ __attribute__((noinline)) static pcomm_status wait_patiently(mpi_mover *self) {
  * Looking costs a tenth of a small round. But the sender also stands still for LENDER_PAUSE_NS, and
  * one that awaits this rank's data began its round after this rank ended the last but one. So quick
  * rounds need not look. */
-static pcomm_status check_lenders(mpi_mover *self) {
-  if (!self->lenders.count) return PCOMM_OK;
+__attribute__((noinline)) static pcomm_status check_lenders(mpi_mover *self) {
   const uint64_t now = pcomm_now(), then = self->ended[self->round % 2];
   self->ended[self->round % 2] = now;
   if (self->answers && then && now - then < LENDER_PAUSE_NS / 2) return PCOMM_OK;
   for (size_t i = 0; i < self->lenders.count; i++) {
     int found = 0;
-    PCOMM_TRY(PCOMM_MPI(MPI_Iprobe, self->lenders.at[i], PCOMM_MPI_TAG_GAVE_UP,
-                        self->info->context->comm, &found, MPI_STATUS_IGNORE));
+    PCOMM_TRY(PCOMM_MPI(MPI_Iprobe, self->lenders.at[i], PCOMM_MPI_TAG_GAVE_UP, self->comm, &found,
+                        MPI_STATUS_IGNORE));
     if (found)
       return PCOMM_FAIL(PCOMM_ERR_TIMEOUT,
                         "rank %d came too late on channel %u: rank %d had given up its sends",
@@ -248,7 +250,7 @@ static pcomm_status check_lenders(mpi_mover *self) {
   return PCOMM_OK;
 }
 
-static pcomm_status wait(pcomm_mover *mover, pcomm_stream stream) {
+PCOMM_INLINE pcomm_status wait(pcomm_mover *mover, pcomm_stream stream) {
   mpi_mover *self = (mpi_mover *)mover;
   (void)stream;
   int polls = self->started || self->info->context->crowded ? 0 : EAGER_POLLS;
@@ -259,7 +261,7 @@ static pcomm_status wait(pcomm_mover *mover, pcomm_stream stream) {
   if (self->finished < self->pieces.count) PCOMM_TRY(wait_patiently(self));
   for (size_t i = 0; i < self->counted.count; i++)
     heed_header(self->counted.at[i]);
-  return check_lenders(self);
+  return self->lenders.count ? check_lenders(self) : PCOMM_OK;
 }
 
 static pcomm_status exchange(pcomm_mover *mover, pcomm_stream stream) {
@@ -273,6 +275,12 @@ static pcomm_status test(pcomm_mover *mover, pcomm_stream stream, pcomm_cause *l
   PCOMM_TRY(advance(self));
   if (self->finished < self->pieces.count) *late = waiter_for(self).cause;
   return PCOMM_OK;
+}
+
+static void rebind(pcomm_mover *mover) {
+  const mpi_mover *self = (mpi_mover *)mover;
+  for (piece *one = self->pieces.at; one < self->pieces.at + self->pieces.count; one++)
+    if (moves(one->link)) one->data = data_at(one->link, one->offset);
 }
 
 /* A request that cannot be tested is taken to be active. */
@@ -331,25 +339,22 @@ static kind kind_of(const pcomm_link *link) {
 
 static pcomm_status add_link(mpi_mover *self, const pcomm_link *link) {
   const pcomm_mpi_link *end = link->state;
-  MPI_Comm comm = self->info->context->comm;
+  const bool persists = PERSISTENT_REQUESTS && !moves(link) && !is_counted_send(link);
+  self->counts |= is_counted_send(link);
   for (int number = 0; number < end->pieces; number++) {
     const bool header = end->header && number + 1 == end->pieces;
     const uint64_t offset = header ? HEADER_PIECE : (uint64_t)number * PCOMM_MPI_PIECE;
     const uint64_t bytes = header ? sizeof *end->header : end->bytes - offset;
-    piece one = {link,
-                 data_at(link, offset),
-                 offset,
-                 (int)pcomm_min(bytes, PCOMM_MPI_PIECE),
-                 end->tag + number,
-                 MPI_REQUEST_NULL};
+    piece one = {
+        link,       data_at(link, offset), offset,          (int)pcomm_min(bytes, PCOMM_MPI_PIECE),
+        link->peer, end->tag + number,     MPI_REQUEST_NULL};
     PCOMM_TRY(PCOMM_RESERVE(self->pieces, 1));
-    self->varies |= varies(link);
-    if (kind_of(link) == RECEIVE && !varies(link))
-      PCOMM_TRY(PCOMM_MPI(MPI_Recv_init, one.data, one.bytes, MPI_BYTE, link->peer, one.tag, comm,
-                          &one.persistent));
-    if (kind_of(link) == LONG_SEND && PERSISTENT_SENDS && !varies(link))
-      PCOMM_TRY(PCOMM_MPI(MPI_Send_init, one.data, one.bytes, MPI_BYTE, link->peer, one.tag, comm,
-                          &one.persistent));
+    if (persists && kind_of(link) == RECEIVE)
+      PCOMM_TRY(PCOMM_MPI(MPI_Recv_init, one.data, one.bytes, MPI_BYTE, one.peer, one.tag,
+                          self->comm, &one.persistent));
+    if (persists && kind_of(link) == LONG_SEND)
+      PCOMM_TRY(PCOMM_MPI(MPI_Send_init, one.data, one.bytes, MPI_BYTE, one.peer, one.tag,
+                          self->comm, &one.persistent));
     self->short_sends += kind_of(link) == SHORT_SEND;
     self->receives += kind_of(link) == RECEIVE;
     self->pieces.at[self->pieces.count++] = one;
@@ -394,6 +399,7 @@ pcomm_status pcomm_mpi_mover(const pcomm_channel_info *info, const pcomm_links *
                                       .wait = wait,
                                       .exchange = exchange,
                                       .test = test,
+                                      .rebind = rebind,
                                       .call_off = call_off,
                                       .destroy = destroy};
   bool needed = false;
@@ -405,6 +411,7 @@ pcomm_status pcomm_mpi_mover(const pcomm_channel_info *info, const pcomm_links *
   PCOMM_TRY(PCOMM_ALLOC(self, 1));
   *self = (mpi_mover){.mover = {&ops},
                       .info = info,
+                      .comm = info->context->comm,
                       .answers = true,
                       .on_device = links->at[0]->side == PCOMM_SIDE_DEVICE,
                       .round = info->context->last_round};

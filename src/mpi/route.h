@@ -1,4 +1,4 @@
-/* The two routes that the calling thread drives through MPI's persistent requests. */
+/* The two routes that the calling thread drives through MPI's requests. */
 #ifndef PCOMM_MPI_ROUTE_H
 #define PCOMM_MPI_ROUTE_H
 

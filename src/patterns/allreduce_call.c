@@ -15,6 +15,13 @@
 #define CALL "pcomm_allreduce"
 #define SMALLEST_PAGE 4096
 
+typedef struct {
+  MPI_Datatype type;
+  MPI_Op handle;
+  pcomm_element element;
+  pcomm_op op;
+} operation;
+
 /* What a context keeps for its calls. */
 typedef struct {
   pcomm_attachment attachment; /* first, so that it leads to the rest */
@@ -25,12 +32,14 @@ typedef struct {
   bool tried_shm;
   pcomm_label label;
   pcomm_pieces pieces;
+  operation last; /* the latest that had one of MPI's own types, whose handles are never reused */
 } reducer;
 
 typedef struct {
   pcomm_reduce_job job;
-  bool from_device, to_device;
+  bool from_device;
   pcomm_whereabouts memory;
+  bool to_device; /* apart from the other, since one load of both would wait for their stores */
   pcomm_stream stream;
   uint64_t capture;
 } request;
@@ -62,11 +71,25 @@ static pcomm_status find_element(MPI_Datatype type, pcomm_element *element) {
                     "the datatype is not predefined; pcomm_allreduce_init takes any");
 }
 
-static pcomm_status find_operation(MPI_Datatype type, MPI_Op op, pcomm_reduce_job *job) {
+__attribute__((noinline)) static pcomm_status decode(MPI_Datatype type, MPI_Op op,
+                                                     pcomm_reduce_job *job) {
   MPI_Datatype carrier;
   PCOMM_TRY(find_element(type, &job->element));
   if (op == MPI_MINLOC || op == MPI_MAXLOC) PCOMM_TRY(pcomm_pair_of(type, &job->element, &carrier));
   return pcomm_allreduce_op(op, job->element, &job->op);
+}
+
+static pcomm_status find_operation(reducer *self, MPI_Datatype type, MPI_Op op,
+                                   pcomm_reduce_job *job) {
+  if (self && self->last.op && self->last.type == type && self->last.handle == op) {
+    job->element = self->last.element;
+    job->op = self->last.op;
+    return PCOMM_OK;
+  }
+  PCOMM_TRY(decode(type, op, job));
+  if (self && pcomm_element_of(type, &(pcomm_element){0}))
+    self->last = (operation){type, op, job->element, job->op};
+  return PCOMM_OK;
 }
 
 static pcomm_status locate(const void *data, request *asked, bool *on_device) {
@@ -276,8 +299,10 @@ pcomm_status pcomm_allreduce(pcomm_context *context, const void *send, void *rec
   PCOMM_TRY(pcomm_context_status(context));
   if (!count) return PCOMM_OK;
   PCOMM_TRY(pcomm_mpi_alive());
-  request asked = {.memory = {.owner = -1, .current = -1}, .stream = stream};
-  pcomm_status status = find_operation(type, op, &asked.job);
+  request asked; /* the next three calls fill in the rest; clearing it would show in a small call */
+  asked.memory = (pcomm_whereabouts){.owner = -1, .current = -1};
+  asked.stream = stream;
+  pcomm_status status = find_operation((reducer *)context->reducer, type, op, &asked.job);
   if (status == PCOMM_OK) status = read_buffers(send, recv, count, &asked);
   if (status == PCOMM_OK) status = check_stream((const reducer *)context->reducer, &asked);
   if (status != PCOMM_OK) return PCOMM_FAIL(status, "%s: %s", CALL, pcomm_error_text());

@@ -33,8 +33,8 @@ typedef struct {
 
 /* The first piece of the job's last `left` bytes. A size that is refused a channel once always is,
  * so a later call is cut as the first was. */
-static piece next_piece(const pcomm_pieces *pieces, const pcomm_reduce_job *job, uint64_t left,
-                        bool on_device) {
+PCOMM_INLINE piece next_piece(const pcomm_pieces *pieces, const pcomm_reduce_job *job,
+                              uint64_t left, bool on_device) {
   uint64_t bytes = pcomm_min(left, PIECE_BYTES);
   const pcomm_piece_channel *its = find(pieces, key_of(job, bytes, on_device));
   if (its || (pieces->exact < MOST_EXACT && pieces->exact_bytes + bytes <= MOST_EXACT_BYTES))
@@ -89,8 +89,9 @@ static pcomm_dots_mover *dots_for(const pcomm_channel *channel, pcomm_op op) {
                                  binding->links.at, binding->links.count, op);
 }
 
-static pcomm_status add(pcomm_pieces *pieces, pcomm_arena stand_ins, const pcomm_reduce_job *job,
-                        uint64_t bytes, pcomm_status status) {
+__attribute__((noinline)) static pcomm_status add(pcomm_pieces *pieces, pcomm_arena stand_ins,
+                                                  const pcomm_reduce_job *job, uint64_t bytes,
+                                                  pcomm_status status) {
   pcomm_context *context = stand_ins.context;
   pcomm_channel *channel = NULL;
   pcomm_saved_error outcome;
@@ -106,9 +107,11 @@ static pcomm_status add(pcomm_pieces *pieces, pcomm_arena stand_ins, const pcomm
     return pcomm_error_restore(&outcome);
   }
   context->objects--; /* it is not the program's to free */
+  channel->info.mpi_checked = true;
   if (pieces->all.count) pcomm_channel_join(channel, pieces->all.at[0].channel);
-  pieces->all.at[pieces->all.count++] =
-      (pcomm_piece_channel){key_of(job, bytes, on_device), channel, dots_for(channel, job->op)};
+  const bool lends = channel->movables.at[SEND].direct || channel->movables.at[RECV].direct;
+  pieces->all.at[pieces->all.count++] = (pcomm_piece_channel){
+      key_of(job, bytes, on_device), channel, dots_for(channel, job->op), lends};
   if (!(bytes & (bytes - 1))) return PCOMM_OK;
   pieces->exact++;
   pieces->exact_bytes += bytes;
@@ -142,16 +145,15 @@ static pcomm_status run(const pcomm_piece_channel *its, const char *send, char *
 /* Commit found the stand-ins fit for other processes to copy. The program's memory may not be. */
 static bool is_out_of_reach(const piece *next, const char *send, char *recv) {
   /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the job has been prepared */
-  const pcomm_movable *movables = next->its->channel->movables.at;
-  if (!movables[SEND].direct && !movables[RECV].direct) return false;
+  if (!next->its->lends) return false;
   const uint64_t last = next->bytes - 1;
   const struct iovec ends[] = {
       {(char *)send, 1}, {(char *)send + last, 1}, {recv, 1}, {recv + last, 1}};
   return pcomm_process_readable(ends, 4) < 4;
 }
 
-static pcomm_status run_on_copy(pcomm_pieces *pieces, const piece *next, const char *send,
-                                char *recv) {
+__attribute__((noinline)) static pcomm_status run_on_copy(pcomm_pieces *pieces, const piece *next,
+                                                          const char *send, char *recv) {
   if (!pieces->copy) PCOMM_TRY(PCOMM_ALLOC(pieces->copy, PIECE_BYTES));
   memcpy(pieces->copy, send, next->bytes);
   PCOMM_TRY(run(next->its, pieces->copy, pieces->copy, PCOMM_STREAM_NONE, 0));

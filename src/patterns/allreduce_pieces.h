@@ -11,6 +11,7 @@ typedef struct {
   uint64_t key;
   pcomm_channel *channel;
   pcomm_dots_mover *dots; /* if not NULL, it runs the channel's rounds */
+  bool lends;             /* another process, or MPI, may copy straight from or to the buffers */
 } pcomm_piece_channel;
 
 typedef struct {

@@ -174,6 +174,23 @@ TEST(small_calls_give_the_recorded_bits) {
   close_contexts(&both);
 }
 
+/* Those at which the way between nodes changes. */
+TEST_IF(small_calls_between_nodes_give_the_recorded_bits, !test_on_device()) {
+  static const size_t counts[] = {1, 3, 8, 9, 32, 33, 64, 65, 499, 500, 1023};
+  contexts both = open_contexts(1);
+  for (size_t i = 0; i < 2 * TEST_COUNT(counts); i++) {
+    const call it = {{MPI_DOUBLE, 8, i % 4 == 3 ? MPI_MAX : MPI_SUM, false},
+                     counts[i / 2],
+                     MEMORY_MALLOC,
+                     MEMORY_MALLOC,
+                     i % 2 == (size_t)test_rank % 2,
+                     {i % 3, 1},
+                     i};
+    try_call(both.subject, both.reference, &it);
+  }
+  close_contexts(&both);
+}
+
 /* More sizes than get channels of their own, with nothing between the calls. */
 TEST_IF(one_call_follows_another_of_each_size, test_size <= 2 && !test_on_route("staged")) {
   enum { MOST = 200 };
