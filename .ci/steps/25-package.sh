@@ -5,4 +5,5 @@
 
 build=$CI_BUILD/cuda-mpich
 cmake -S . -B "$build" -DPCOMM_FORTRAN=ON -DPCOMM_KOKKOS=ON >/dev/null
-tests/package/run "$build"
+# FetchContent compiles the kernels a second time, and they do not run there either.
+CUDAFLAGS=$CI_QUICK_KERNELS tests/package/run "$build"
