@@ -63,7 +63,7 @@ TEST(a_damaged_id_is_refused_and_the_good_one_still_serves) {
   for (size_t at = 1; at < length; at++)
     for (int cut = 0; cut < 2; cut++) {
       pcomm_id bad = id;
-      bad.text[at] = cut ? '\0' : bad.text[at] == '1' ? '2' : '1';
+      bad.text[at] = (char)(cut ? 0 : bad.text[at] ^ 1);
       FAILS(PCOMM_ERR_ARG, join(&bad, test_rank, test_size, NULL));
       ERROR_SAYS("cut short or changed");
     }
@@ -212,7 +212,7 @@ TEST_LOOP(strangers_join_nothing_and_harm_nothing, 2) {
   const pcomm_id id = test_id(MPI_COMM_WORLD);
   const pcomm_rendezvous to = parse(&id);
   const rlim_t few = pcomm_max((rlim_t)usage_now().descriptors + 8, PCOMM_HUB_CALLERS + 4);
-  int lines[STRANGERS], held = 0;
+  int lines[STRANGERS] = {0}, held = 0;
   const rlim_t limit = test_rank == 0 && _i ? set_limit(RLIMIT_NOFILE, few) : 0;
   if (test_rank == 2) {
     call_as_strangers(&to, lines, STRANGERS);
