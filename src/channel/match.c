@@ -12,6 +12,8 @@
 #define COUNTED_TILES 1024
 #define MOST_COUNTED_TILES 512
 #define LEAST_COUNTED_TILES 8
+/* Between nodes so many keep up with PCIe. */
+#define FAR_COUNTED_TILES 32
 #define LARGEST_TILE (UINT64_C(1) << 29)
 
 typedef struct {
@@ -251,8 +253,8 @@ static void agree_on_count(const pcomm_context *context, pcomm_message *message,
   const uint64_t sharers = message->peer_near ? pcomm_local(context, sender)->sharers : 1;
   const uint64_t parts =
       pcomm_max(1, sharers) * pcomm_max(1, send->counted_bytes / pcomm_max(1, send->bytes));
-  uint64_t tiles =
-      pcomm_min(pcomm_max(COUNTED_TILES / parts, LEAST_COUNTED_TILES), MOST_COUNTED_TILES);
+  const uint64_t all = message->peer_near ? COUNTED_TILES : FAR_COUNTED_TILES;
+  uint64_t tiles = pcomm_min(pcomm_max(all / parts, LEAST_COUNTED_TILES), MOST_COUNTED_TILES);
   tiles = pcomm_min(tiles, pcomm_div_up(send->bytes, context->settings.packet_tile));
   message->counted_tiles = (uint32_t)power_above(pcomm_max(tiles, send->bytes / LARGEST_TILE));
   const uint64_t limit = message->peer_near ? pcomm_peers_packet_limit(context, message->peer) : 0;

@@ -6,9 +6,6 @@
 #define MOST_TILES (UINT32_C(1) << 30)
 /* The most bytes in a window with gaps, unless it is of the general kind. */
 #define WINDOW_BYTES (UINT64_C(1) << 30)
-/* A counted message in host memory has no more tiles. They keep up with PCIe, and each costs a
- * fence even if it is empty. */
-#define FAR_COUNTED_TILES 64
 #define WARP_LANES 32
 /* So few tiles are quicker if each polls the host's flag itself. */
 #define MOST_UNCACHED_TILES 2
@@ -75,14 +72,7 @@ pcomm_inbox pcomm_inbox_of(const pcomm_message *message) {
 }
 
 static uint64_t tiles_of(const pcomm_message *message) {
-  const pcomm_format format = message->link->wire.format;
-  if (message->sent_in_place && pcomm_in_place(message)) return 1;
-  if (message->counted)
-    return format == PCOMM_FORMAT_TILED || format == PCOMM_FORMAT_DIRECT ||
-                   message->bytes > FAR_COUNTED_TILES * (WINDOW_BYTES / 2)
-               ? message->counted_tiles
-               : pcomm_min(message->counted_tiles, FAR_COUNTED_TILES);
-  return pcomm_max(1, pcomm_div_up(message->bytes, message->tile));
+  return message->sent_in_place && pcomm_in_place(message) ? 1 : pcomm_message_tiles(message);
 }
 
 /* On a wire with pieces, a send has a flag of its own, and a receive awaits the piece that holds
@@ -155,6 +145,7 @@ static pcomm_status add_counted_tiles(pcomm_table *table, const pcomm_message *m
                            .packet_tile = (uint32_t)pcomm_round_up(packet_tile, PCOMM_SHARE_BYTES),
                            .copy_tile = (uint32_t)pcomm_round_up(message->tile, PCOMM_SHARE_BYTES),
                            .tiled = has_packet_header(message),
+                           .proxied = message->link->wire.pieces != 0,
                            .in_place = pcomm_in_place(message)};
   if (direct) counted.partner = message->partner->count;
   if (counted.tiled && !message->received_in_place) {
@@ -174,7 +165,7 @@ static pcomm_status add_counted_tiles(pcomm_table *table, const pcomm_message *m
   for (tile.bytes = 0; tile.bytes < count; tile.bytes++) {
     if (counted.tiled) tile.slot.few = few_for(&tile, &counted);
     table->tiles.at[table->tiles.count++] = tile;
-    if (counted.tiled) tile.slot.flag++;
+    if (counted.tiled || (counted.proxied && message->is_send)) tile.slot.flag++;
   }
   table->flexible = table->counts = true;
   if (!message->is_send) table->counted_bytes += message->bytes;

@@ -9,6 +9,10 @@
 #define CACHE_LINE 64
 /* A large message is cut into about this many tiles, to keep as many warps busy. */
 #define TILES_WANTED 512
+/* A counted message in host memory has no more tiles, unless they would pass that size. They keep
+ * up with PCIe. */
+#define FAR_COUNTED_TILES 64
+#define LARGEST_FAR_TILE (UINT64_C(1) << 29)
 
 static uint32_t power_below(uint64_t number) {
   return UINT32_C(1) << (63 - __builtin_clzll(number));
@@ -22,6 +26,15 @@ static uint32_t tile_bytes(const pcomm_message *message, pcomm_format format,
   uint64_t least = settings->packet_tile * (signalled ? 4 : 1);
   const uint64_t even = message->counted ? 0 : message->bytes / TILES_WANTED;
   return power_below(pcomm_min(pcomm_max(even, least), settings->copy_tile));
+}
+
+uint64_t pcomm_message_tiles(const pcomm_message *message) {
+  const pcomm_format format = message->link->wire.format;
+  if (!message->counted) return pcomm_max(1, pcomm_div_up(message->bytes, message->tile));
+  return format == PCOMM_FORMAT_TILED || format == PCOMM_FORMAT_DIRECT ||
+                 message->bytes > FAR_COUNTED_TILES * LARGEST_FAR_TILE
+             ? message->counted_tiles
+             : pcomm_min(message->counted_tiles, FAR_COUNTED_TILES);
 }
 
 /* A program's slot holds its whole capacity, whatever is sent. */

@@ -261,6 +261,9 @@ uint64_t pcomm_link_arrange(pcomm_link *link, pcomm_format format, const pcomm_c
 pcomm_status pcomm_links_add_gates(pcomm_channel_info *info, pcomm_link *links, size_t count,
                                    pcomm_region_kind kind, pcomm_region *region);
 
+/* Into how many tiles a GPU cuts a message, once its link has been arranged. */
+uint64_t pcomm_message_tiles(const pcomm_message *message);
+
 /* TILED and counted: where a message's packets begin in a slot. */
 uint64_t pcomm_packets_offset(const pcomm_message *message);
 

@@ -55,6 +55,10 @@ bool pcomm_port_sees_packets(const pcomm_port_end *end) {
                           (uint32_t)(end->last_round + end->started + 1));
 }
 
+static uint64_t header_of(const char *payload) {
+  return *(const uint64_t *)(const void *)payload;
+}
+
 /* Follows the GPU through the next message, up to byte `to`. Packets are copied out as they come,
  * and a copy is there once its tile's flag is. */
 static void follow(pcomm_port_end *end, uint64_t turn, const part *its) {
@@ -71,6 +75,24 @@ static void follow(pcomm_port_end *end, uint64_t turn, const part *its) {
     end->position += message->tile;
 }
 
+/* Whether a counted message is there. Its first tile brings the header, which tells how many more
+ * have a share. */
+static bool follow_count(pcomm_port_end *end, uint64_t turn) {
+  const pcomm_message *message = end->link->messages[0];
+  const uint64_t round = end->last_round + end->sent + 1;
+  const uint64_t *flags = (const uint64_t *)(void *)(end->slot[turn] + message->flags);
+  if (pcomm_load_acquire(flags) < round) return false;
+  const uint64_t bytes =
+      pcomm_count_bytes(&message->count, header_of(end->connection.out.buffer[turn]));
+  const uint64_t share =
+      pcomm_count_share(bytes, (uint32_t)__builtin_ctzll(pcomm_message_tiles(message)),
+                        pcomm_round_up(message->tile, PCOMM_SHARE_BYTES));
+  for (; end->position < bytes; end->position += share)
+    if (pcomm_load_acquire(flags + end->position / share) < round) return false;
+  end->position = 0;
+  return true;
+}
+
 /* Whether the next piece, of a round that has started, is ready to leave. */
 static bool is_packed(pcomm_port_end *end, pcomm_cycle_piece piece) {
   const pcomm_link *link = end->link;
@@ -78,6 +100,7 @@ static bool is_packed(pcomm_port_end *end, pcomm_cycle_piece piece) {
   if (!link->is_send || !(has_packets(link) || link->wire.pieces)) return true;
   /* The plain payload is not overwritten while a transfer may still read it. */
   if (connection->posted - connection->completed >= 2 * end->posts) return false;
+  if (link->messages[0]->counted) return follow_count(end, piece.turn);
   for (; end->message < link->count; end->message++, end->position = 0) {
     const part its =
         part_of(link, end->message, end->slot[piece.turn], 0, piece.offset + piece.bytes);
@@ -91,7 +114,7 @@ static bool is_packed(pcomm_port_end *end, pcomm_cycle_piece piece) {
 
 /* The bytes of a counted message's one piece that travel. */
 static uint64_t heed_header(pcomm_message *message, const char *payload) {
-  message->carried = pcomm_count_bytes(&message->count, *(const uint64_t *)(const void *)payload);
+  message->carried = pcomm_count_bytes(&message->count, header_of(payload));
   return PCOMM_HEADER_BYTES + message->carried;
 }
 
@@ -131,8 +154,12 @@ static pcomm_status deliver(pcomm_port_end *end, uint64_t round, bool *done,
     }
     return PCOMM_OK;
   }
-  if (link->messages[0]->counted)
-    (void)heed_header(link->messages[0], end->connection.in.buffer[piece.turn]); /* for a trace */
+  if (link->messages[0]->counted) {
+    const char *payload = end->connection.in.buffer[piece.turn];
+    (void)heed_header(link->messages[0], payload); /* for a trace */
+    pcomm_store_relaxed((uint64_t *)(void *)end->slot[piece.turn] + 1,
+                        pcomm_count_hint(header_of(payload), round));
+  }
   if (!link->wire.pieces && number + 1 < end->hears) return PCOMM_OK;
   if (!end->loopback.transport) {
     char *flag = end->slot[piece.turn] + pcomm_wire_flag(&link->wire, number);

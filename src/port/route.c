@@ -60,15 +60,15 @@ static bool is_counted(const pcomm_message *message) {
   return message->counted;
 }
 
-static bool could_be_direct(const pcomm_link *link) {
-  return link->side == PCOMM_SIDE_DEVICE && link->wire.format == PCOMM_FORMAT_FLAGGED &&
-         !is_counted(link->messages[0]);
+static bool has_tiles(const pcomm_link *link) {
+  return link->side == PCOMM_SIDE_DEVICE && link->wire.format == PCOMM_FORMAT_FLAGGED;
 }
 
 /* MPI carries only host memory to a peer that the NIC does not reach. */
 static bool should_be_direct(const port *self, const pcomm_link *link) {
   const pcomm_verdict *verdict = pcomm_endpoint_verdict(self->context, link->peer);
-  return could_be_direct(link) && (!verdict || verdict->state == PCOMM_REACHED);
+  return has_tiles(link) && !is_counted(link->messages[0]) &&
+         (!verdict || verdict->state == PCOMM_REACHED);
 }
 
 static bool is_direct(const port *self, const pcomm_link *link) {
@@ -97,7 +97,7 @@ static void cut(const port *self, pcomm_port_end *end, pcomm_link *link) {
   pieces = pcomm_cycle_pieces(cycle);
   end->posts = link->is_send ? pieces : !link->reverse;
   end->hears = link->is_send ? !link->reverse : pieces;
-  if (!could_be_direct(link) || is_direct(self, link)) return;
+  if (!has_tiles(link) || is_direct(self, link)) return;
   wire->pieces = pieces;
   wire->piece = cycle->piece;
   if (!link->is_send) {
@@ -108,7 +108,7 @@ static void cut(const port *self, pcomm_port_end *end, pcomm_link *link) {
   for (size_t m = 0; m < link->count; m++) {
     pcomm_message *message = link->messages[m];
     message->flags = wire->stride;
-    wire->stride += sizeof(uint64_t) * pcomm_max(1, pcomm_div_up(message->bytes, message->tile));
+    wire->stride += sizeof(uint64_t) * pcomm_message_tiles(message);
   }
   wire->stride = pcomm_round_up(wire->stride, APART);
 }
@@ -131,7 +131,7 @@ static void furnish(port *self, pcomm_port_end *end, pcomm_link *link) {
     cycle->buffer[i] = packets ? plain + i * room : end->slot[i] + pcomm_port_payload_begin(link);
     /* Flags lie at its beginning, and behind the payload. */
     const uint64_t behind = pcomm_link_end(link);
-    if (home == &self->host) memset(end->slot[i], 0, sizeof *words);
+    if (home == &self->host) memset(end->slot[i], 0, pcomm_port_payload_begin(link));
     if (wire->pieces) memset(end->slot[i] + behind, 0, wire->stride - behind);
     /* Zero would pass for the flag of a round whose number is a multiple of 2^32. */
     for (uint64_t at = 0; packets && at < wire->stride / sizeof *words; at++)

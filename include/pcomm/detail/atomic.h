@@ -82,6 +82,21 @@ PCOMM_INLINE pcomm_pair pcomm_load_pair(const uint64_t *at) {
   return pair;
 }
 
+/* The same, but the first word acquires. */
+PCOMM_INLINE pcomm_pair pcomm_load_pair_acquire(const uint64_t *at) {
+  pcomm_pair pair;
+#ifdef __CUDA_ARCH__
+  asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(pair.low), "=l"(pair.high)
+               : "l"(at)
+               : "memory");
+#else
+  pair.low = pcomm_load_acquire(at);
+  pair.high = pcomm_load_relaxed(at + 1);
+#endif
+  return pair;
+}
+
 PCOMM_INLINE void pcomm_store_pair(uint64_t *at, uint64_t low, uint64_t high) {
 #ifdef __CUDA_ARCH__
   asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};"

@@ -35,9 +35,6 @@ PCOMM_INLINE void pcomm_tile_move(pcomm_tile *tile, const pcomm_shifts *shifts) 
 
 /* ---- Counts ---- */
 
-/* A tile's share is a multiple of this, which keeps its alignment. */
-#define PCOMM_SHARE_BYTES 128
-
 PCOMM_INLINE void pcomm_window_advance(pcomm_window *window, uint64_t position) {
   if (window->kind == PCOMM_WINDOW_ANY || pcomm_window_is_flat(window))
     window->base += position;
@@ -49,9 +46,9 @@ PCOMM_INLINE void pcomm_window_advance(pcomm_window *window, uint64_t position) 
 PCOMM_INLINE bool pcomm_tile_take_share(pcomm_tile *tile, const pcomm_counted *counted,
                                         uint64_t bytes) {
   const bool packets = bytes <= counted->packet_bytes;
-  const uint64_t least = packets ? counted->packet_tile : counted->copy_tile;
-  const uint64_t even = ((bytes - 1) >> counted->tiles_shift | (PCOMM_SHARE_BYTES - 1)) + 1;
-  const uint64_t share = even > least ? even : least, position = tile->bytes * share;
+  const uint64_t share = pcomm_count_share(bytes, counted->tiles_shift,
+                                           packets ? counted->packet_tile : counted->copy_tile);
+  const uint64_t position = tile->bytes * share;
   tile->bytes = 0;
   if (position >= bytes) return false;
   if (counted->in_place) return true;
@@ -109,11 +106,16 @@ PCOMM_INLINE bool pcomm_await_header(pcomm_tile *tile, const pcomm_counted *coun
   waiter->cause.peer = tile->peer;
   waiter->cause.tag = tile->tag;
   if (counted->tiled) return pcomm_team_agrees(team, pcomm_packets_await(header, waiter, items));
-  if (!pcomm_team_agrees(team,
-                         !flag || team.lane || pcomm_flag_await(tile->slot.cache, flag, waiter)))
-    return false;
+  uint64_t hint = 0;
+  const bool came =
+      !flag || team.lane ||
+      (counted->proxied ? pcomm_flag_await_beside(tile->slot.cache, flag, waiter, &hint)
+                        : pcomm_flag_await(tile->slot.cache, flag, waiter));
+  if (!pcomm_team_agrees(team, came)) return false;
   tile->slot.flag = NULL;
-  *items = *header;
+  hint = pcomm_team_take(team, hint, 0);
+  *items = (uint32_t)hint;
+  if (hint != pcomm_count_hint(*items, waiter->cause.round)) *items = *header;
   return true;
 }
 
@@ -124,14 +126,16 @@ PCOMM_INLINE void pcomm_flexible_send(pcomm_tile tile, const pcomm_shifts *shift
                                       const pcomm_waiter *waiter, pcomm_team team,
                                       uint64_t *moved) {
   pcomm_tile_move(&tile, shifts);
-  if (tile.handling == PCOMM_HANDLING_COUNTED) {
+  if (!waiter->uncounted && tile.handling == PCOMM_HANDLING_COUNTED) {
     const pcomm_counted counted = *tile.counted;
     const uint64_t items = tile.count ? *tile.count : counted.count.capacity;
     const uint64_t bytes = pcomm_count_bytes(&counted.count, items);
-    if (!tile.bytes) *moved = bytes;
-    if (!tile.bytes && !team.lane) pcomm_send_header(&tile, &counted, items, waiter->cause.round);
+    const bool leads = !tile.bytes;
+    if (leads) *moved = bytes;
+    if (leads && !team.lane) pcomm_send_header(&tile, &counted, items, waiter->cause.round);
     /* Where one flag covers all, it waits for every tile. */
-    if (!pcomm_tile_take_share(&tile, &counted, bytes) && counted.tiled) return;
+    const bool awaited = counted.proxied ? leads : !counted.tiled;
+    if (!pcomm_tile_take_share(&tile, &counted, bytes) && !awaited) return;
   }
   pcomm_tile_send(&tile, waiter, team);
 }
@@ -139,7 +143,7 @@ PCOMM_INLINE void pcomm_flexible_send(pcomm_tile tile, const pcomm_shifts *shift
 PCOMM_INLINE bool pcomm_flexible_receive(pcomm_tile tile, const pcomm_shifts *shifts,
                                          pcomm_waiter *waiter, pcomm_team team, uint64_t *moved) {
   pcomm_tile_move(&tile, shifts);
-  if (tile.handling == PCOMM_HANDLING_COUNTED) {
+  if (!waiter->uncounted && tile.handling == PCOMM_HANDLING_COUNTED) {
     const pcomm_counted counted = *tile.counted;
     uint64_t items = 0;
     if (!pcomm_await_header(&tile, &counted, waiter, team, &items)) return false;

@@ -78,12 +78,13 @@ typedef struct {
   uint64_t since;    /* when it first looked at the clock */
   uint32_t patience; /* nanoseconds after which it gives way without failing; 0 is never */
   uint32_t spins;
-  bool traced; /* for tiles: where it is a constant false, the compiler drops their tracing */
+  bool traced;    /* for tiles: where it is a constant false, the compiler drops their tracing */
+  bool uncounted; /* where this is a constant true, it drops their counts */
 } pcomm_waiter;
 
 PCOMM_INLINE pcomm_waiter pcomm_waiter_for(pcomm_watch *watch, pcomm_await what, uint32_t object,
                                            uint64_t round) {
-  pcomm_waiter waiter = {watch, {round, (uint32_t)what, object, -1, 0}, 0, 0, 0, false};
+  pcomm_waiter waiter = {watch, {round, (uint32_t)what, object, -1, 0}, 0, 0, 0, false, false};
   return waiter;
 }
 
