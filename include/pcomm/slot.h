@@ -38,7 +38,10 @@ __host__ __device__
 #endif
     static inline void *
     pcomm_slot_data(const pcomm_slot_handle *handle) {
-  return handle->last_round && *handle->last_round % 2 ? handle->after_odd : handle->after_even;
+  /* Both are read first, or a GPU would fetch the chosen one only after the round number. */
+  void *const even = handle->after_even, *const odd = handle->after_odd;
+  const uint64_t round = handle->last_round ? *handle->last_round : 0;
+  return round % 2 ? odd : even;
 }
 
 #endif

@@ -6,7 +6,8 @@
 
 #define THREADS (PCOMM_BLOCK_TEAMS * LANES)
 #define TRACED 0U
-#define SIGNALS 10 /* its place among the kernels */
+#define MISALIGNED 4U /* beside the phases: a movable has moved by a part of a word */
+#define SIGNALS 10    /* its place among the kernels */
 
 static_assert(sizeof(pcomm_tile) == LANES * sizeof(uint32_t), "a warp loads a tile in one access");
 
@@ -34,13 +35,13 @@ static __device__ __forceinline__ void admit_successor(void) {
 /* A block's share of a wait. `cached` is a copy of the team's first tile, `tile`. */
 template <bool counts>
 static __device__ __forceinline__ void
-receive_all(const pcomm_program &program, const pcomm_shifts *shifts, uint32_t tile,
+receive_all(const pcomm_program &program, const pcomm_shifts *shifts, bool aligned, uint32_t tile,
             const pcomm_tile *cached, pcomm_waiter waiter, pcomm_team team) {
   const uint32_t teams = gridDim.x * PCOMM_BLOCK_TEAMS;
   pcomm_cursor cursor = {tile, 0};
   bool done = true;
   waiter.patience = gridDim.x > 1 ? program.first_patience : 0;
-  bool quick = !waiter.traced && cached->handling == PCOMM_HANDLING_QUICK;
+  bool quick = !waiter.traced && quick_now(cached, aligned);
   uint32_t bytes = cached->bytes;
   if (counts && cached->handling == PCOMM_HANDLING_FEW) {
     uint64_t items = 0;
@@ -53,7 +54,7 @@ receive_all(const pcomm_program &program, const pcomm_shifts *shifts, uint32_t t
     if (quick && quick_leads(cached, team)) *cached->count = items;
     if (!quick) cached = NULL;
   }
-  if (quick && (done = quick_receive(cached, bytes, &waiter, team))) {
+  if (quick && (done = quick_receive(cached, shifts, bytes, &waiter, team))) {
     cursor.tile += teams;
     cached = NULL;
     waiter.since = 0;
@@ -83,7 +84,7 @@ static __device__ __forceinline__ uint64_t take_round(const pcomm_program &progr
   return halted ? 0 : round;
 }
 
-/* What a kernel takes in place of the shifts, if its program is not flexible. */
+/* What a kernel takes in place of the shifts, if nothing has moved and nothing is counted. */
 struct no_shifts {};
 
 static __device__ __forceinline__ const pcomm_shifts *address_of(const pcomm_shifts &shifts) {
@@ -95,8 +96,8 @@ static __device__ __forceinline__ const pcomm_shifts *address_of(const no_shifts
 }
 
 /* Every block does all its sends before it waits for anything. Each set of phases has a kernel with
- * only its own code, and no tracing; the TRACED one does any, as `asked`. Flexible programs have
- * kernels of their own, and so do those that count. */
+ * only its own code, and no tracing; the TRACED one does any, as `asked`. Programs that have
+ * moved have kernels of their own, and so do those that count. */
 template <uint32_t fixed, class Shifts, bool counts = false>
 static __global__ void __launch_bounds__(THREADS, 3)
     pcomm_round(const __grid_constant__ pcomm_program program, uint32_t asked,
@@ -109,6 +110,7 @@ static __global__ void __launch_bounds__(THREADS, 3)
   const pcomm_team team = {threadIdx.x % LANES, LANES};
   const uint32_t first = team_number(blockIdx.x), teams = gridDim.x * PCOMM_BLOCK_TEAMS;
   const bool starts = phases & PCOMM_PHASE_START, waits = phases & PCOMM_PHASE_WAIT;
+  const bool aligned = !shifts || !(asked & MISALIGNED);
   const bool eager = !starts && program.eager;
   pcomm_tile *send = &cache[0][threadIdx.x / LANES], *receive = &cache[1][threadIdx.x / LANES];
 
@@ -121,17 +123,15 @@ static __global__ void __launch_bounds__(THREADS, 3)
   if (starts) ((pcomm_word4 *)send)[team.lane] = send_word;
   if (waits) ((pcomm_word4 *)receive)[team.lane] = receive_word;
   __syncwarp();
-  if (shifts && !traced) {
-    if (team.lane == 0 ? starts : team.lane == 1 && waits) {
-      quick_move(team.lane ? receive : send, shifts);
-      if (counts) quick_count(team.lane ? receive : send, shifts);
-    }
+  if (counts) {
+    if (team.lane == 0 ? starts : team.lane == 1 && waits)
+      quick_count(team.lane ? receive : send, shifts);
     __syncwarp();
   }
   /* Such a tile gathers as if its count reached it, so that the two loads travel together. */
   const bool few = starts && counts && send->handling == PCOMM_HANDLING_FEW;
-  bool quick = few || (starts && !traced && send->handling == PCOMM_HANDLING_QUICK);
-  quick_send words = quick_locate(send, quick, team);
+  bool quick = few || (starts && !traced && quick_now(send, aligned));
+  quick_send words = quick_locate(send, shifts, quick, team);
   if (!eager) await_predecessor();
   /* The earlier work is over, which is all that an eager wait needs. */
   if (!waits) admit_successor();
@@ -148,13 +148,14 @@ static __global__ void __launch_bounds__(THREADS, 3)
     }
     const bool leads = few && quick && quick_leads(send, team);
     if (leads) pcomm_packet_store_two(pcomm_slot_flag(&send->slot, round), items, (uint32_t)round);
-    if (quick) quick_put(&words, send, round);
+    if (quick) quick_put(&words, send, shifts, round);
     if (leads)
       pcomm_renew_packet(pcomm_slot_flag(&send->slot, round), send->counted,
                          items * send->slot.few.item, round);
     pcomm_waiter waiter =
         pcomm_waiter_for(program.watch, PCOMM_AWAIT_MESSAGE, program.object, round);
     waiter.traced = traced;
+    waiter.uncounted = !traced && !counts;
     const uint32_t next = quick ? first + teams : first;
     if (starts && __builtin_expect(next < program.receives, 0))
       pcomm_run_sends(&program, shifts, next, program.receives, teams, quick || few ? NULL : send,
@@ -164,12 +165,13 @@ static __global__ void __launch_bounds__(THREADS, 3)
       pcomm_round_take_all(&program, PCOMM_TICKETS_WAIT, round);
     if (starts && program.separate)
       __syncthreads(); /* such a program is fused only in a single block */
-    receive_all<counts>(program, shifts, program.receives + first, receive, waiter, team);
+    receive_all<counts>(program, shifts, aligned, program.receives + first, receive, waiter, team);
   }
   if (eager) await_predecessor();
 }
 
-/* A whole round of a program that has `only_signals`, in one warp and in straight-line code. */
+/* A whole round of a program that has `only_signals`, in one warp and in straight-line code. It
+ * has so little to prepare that an early launch only slows it. */
 static __global__ void __launch_bounds__(LANES)
     pcomm_signals(const __grid_constant__ pcomm_program program) {
   const uint32_t lane = threadIdx.x;
@@ -179,7 +181,6 @@ static __global__ void __launch_bounds__(LANES)
   char *const out = signal->flag, *const in = (char *)tile->slot.flag;
   const uint64_t out_stride = signal->stride, in_stride = tile->slot.stride;
   const int32_t peer = tile->peer, tag = tile->tag;
-  await_predecessor();
   const bool halted = pcomm_halted(program.watch);
   const uint64_t round = pcomm_round_last(&program) + 1;
   if (__any_sync(~0U, halted)) return;
@@ -231,15 +232,26 @@ pcomm_status pcomm_kernels_load(pcomm_kernels *kernels) {
   return status;
 }
 
+static uint64_t bits_of(const pcomm_shifts *shifts) {
+  uint64_t bits = 0;
+  for (int64_t shift : shifts->by)
+    bits |= shift;
+  return bits;
+}
+
 pcomm_status pcomm_launch_round(const pcomm_kernels *kernels, const pcomm_program *program,
                                 const pcomm_shifts *shifts, pcomm_phases phases, uint32_t blocks,
                                 bool early, pcomm_stream stream) {
-  uint32_t bits = phases;
+  const uint64_t moved = program->flexible ? bits_of(shifts) : 0;
+  uint32_t bits = phases | (moved % 8 ? MISALIGNED : 0);
   void *arguments[] = {(void *)program, &bits, (void *)shifts};
   if (program->only_signals && phases == PCOMM_PHASE_BOTH && !program->tracer)
-    return pcomm_cuda_launch(kernels->round[SIGNALS], 1, LANES, early, arguments, stream);
-  const uint32_t family = program->flexible + program->counts;
-  const uint32_t number = program->tracer ? TRACED : bits + family * PCOMM_PHASE_BOTH;
+    return pcomm_cuda_launch(kernels->round[SIGNALS], 1, LANES, false, arguments, stream);
+  /* A start or a wait is quicker without shifts while nothing has moved. An exchange that took
+   * turns with two kernels would lose more than that. */
+  const bool shifted = moved || (program->flexible && phases == PCOMM_PHASE_BOTH);
+  const uint32_t family = program->counts ? 2 : shifted;
+  const uint32_t number = program->tracer ? TRACED : phases + family * PCOMM_PHASE_BOTH;
   return pcomm_cuda_launch(kernels->round[number], blocks, THREADS, early, arguments, stream);
 }
 

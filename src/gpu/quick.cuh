@@ -5,6 +5,12 @@
 
 #include <pcomm/detail/flexible.h>
 
+/* `aligned` says that every movable has moved by whole words. */
+static __device__ __forceinline__ bool quick_now(const pcomm_tile *tile, bool aligned) {
+  return tile->handling == PCOMM_HANDLING_QUICK ||
+         (aligned && tile->handling == PCOMM_HANDLING_MOVING_QUICK);
+}
+
 /* A lane's words of a send. It has three stages, so that the kernel can wait between them. */
 typedef struct {
   uint32_t at, bytes; /* no bytes if the tile is not quick */
@@ -16,13 +22,16 @@ typedef struct {
   PCOMM_FOR_BATCH (i, position, PCOMM_BATCH, (send).at, PCOMM_QUICK_BYTES / PCOMM_BATCH,           \
                    (send).bytes)
 
-static __device__ __forceinline__ quick_send quick_locate(const pcomm_tile *tile, bool quick,
+static __device__ __forceinline__ quick_send quick_locate(const pcomm_tile *tile,
+                                                          const pcomm_shifts *shifts, bool quick,
                                                           pcomm_team team) {
   quick_send send = {team.lane * 8, quick ? tile->bytes : 0, {NULL}, {0}};
   if (!quick) return send;
+  const int64_t shift = pcomm_shift_of(shifts, &tile->user);
   PCOMM_UNROLL
   for (uint32_t i = 0; i < PCOMM_BATCH; i++)
-    send.place[i] = pcomm_box_at(&tile->user, send.at + i * (PCOMM_QUICK_BYTES / PCOMM_BATCH));
+    send.place[i] =
+        pcomm_box_at(&tile->user, send.at + i * (PCOMM_QUICK_BYTES / PCOMM_BATCH)) + shift;
   return send;
 }
 
@@ -32,21 +41,24 @@ static __device__ __forceinline__ void quick_gather(quick_send *send) {
 }
 
 static __device__ __forceinline__ void quick_put(const quick_send *send, const pcomm_tile *tile,
-                                                 uint64_t round) {
+                                                 const pcomm_shifts *shifts, uint64_t round) {
   if (tile->action == PCOMM_TILE_PACKETS) {
     uint64_t *packets = (uint64_t *)(tile->slot.data + round % 2 * tile->slot.stride);
     FOR_QUICK_WORDS(i, position, *send)
     pcomm_packet_store_two(packets + position / 4, send->value[i], (uint32_t)round);
   } else {
+    const int64_t shift = pcomm_shift_of(shifts, &tile->target);
     FOR_QUICK_WORDS(i, position, *send)
-    pcomm_word_store(pcomm_box_at(&tile->target, position), 8, {send->value[i], 0});
+    pcomm_word_store(pcomm_box_at(&tile->target, position) + shift, 8, {send->value[i], 0});
   }
 }
 
 /* As pcomm_tile_receive. */
-static __device__ __forceinline__ bool quick_receive(const pcomm_tile *tile, uint32_t bytes,
+static __device__ __forceinline__ bool quick_receive(const pcomm_tile *tile,
+                                                     const pcomm_shifts *shifts, uint32_t bytes,
                                                      pcomm_waiter *waiter, pcomm_team team) {
-  const pcomm_window user = tile->user;
+  pcomm_window user = tile->user;
+  user.base += pcomm_shift_of(shifts, &user);
   const char *data = tile->slot.data + waiter->cause.round % 2 * tile->slot.stride;
   __builtin_assume(user.kind == PCOMM_WINDOW_BOX);
   __builtin_assume(bytes <= PCOMM_QUICK_BYTES);
@@ -56,30 +68,14 @@ static __device__ __forceinline__ bool quick_receive(const pcomm_tile *tile, uin
                            pcomm_get_words(&user, (const uint64_t *)data, bytes, 8, waiter, team));
 }
 
-/* ---- Flexible tiles ---- */
+/* ---- Counted tiles ---- */
 
-/* These two are for one lane. They complete a team's copy of a tile, so that it is quick after all.
- */
-
-static __device__ __forceinline__ void quick_move(pcomm_tile *tile, const pcomm_shifts *shifts) {
-  if (tile->handling != PCOMM_HANDLING_MOVING_QUICK) return;
-  const bool direct = tile->action == PCOMM_TILE_DIRECT;
-  const int64_t user = pcomm_shift_of(shifts, &tile->user);
-  const int64_t target = direct ? pcomm_shift_of(shifts, &tile->target) : 0;
-  if ((user | target) & 7) return;
-  tile->user.base += user;
-  if (direct) tile->target.base += target;
-  tile->handling = PCOMM_HANDLING_QUICK;
-}
-
-/* Makes it ready for a count of few items, with its header's address in place of its flag. If there
- * are more, the team goes back to the table. */
+/* For one lane. Makes a team's copy of a counted tile ready for a count of few items, with its
+ * header's address in place of its flag. If there are more, the team goes back to the table. */
 static __device__ __forceinline__ void quick_count(pcomm_tile *tile, const pcomm_shifts *shifts) {
   if (tile->handling != PCOMM_HANDLING_COUNTED || tile->action == PCOMM_TILE_DIRECT) return;
   const pcomm_few few = tile->slot.few;
-  const int64_t shift = pcomm_shift_of(shifts, &tile->user);
-  if (!few.most || shift % 8) return;
-  tile->user.base += shift;
+  if (!few.most || pcomm_shift_of(shifts, &tile->user) % 8) return;
   tile->user.first += few.position;
   tile->slot.flag = (uint64_t *)(tile->slot.data - PCOMM_HEADER_BYTES);
   tile->slot.data += few.packets;

@@ -384,15 +384,16 @@ PCOMM_INLINE void pcomm_tile_send(const pcomm_tile *tile, const pcomm_waiter *wa
   if (!team.lane) pcomm_tile_announce(tile, waiter);
 }
 
-/* CLOSE and MARK, for one thread. Inline, they make the copies beside them a tenth slower. */
-PCOMM_RARE bool pcomm_tile_end_gate(const pcomm_tile *tile, pcomm_waiter waiter) {
+/* CLOSE and MARK, for one thread. Inline, they make the copies beside them a tenth slower. Given
+ * the tile's address, they would keep a flexible tile's copy out of the registers. */
+PCOMM_RARE bool pcomm_tile_end_gate(uint32_t action, uint64_t *flag, pcomm_waiter waiter) {
   const uint64_t round = waiter.cause.round;
-  if (tile->action == PCOMM_TILE_MARK) {
-    pcomm_store_pair(tile->slot.flag, round, 0);
+  if (action == PCOMM_TILE_MARK) {
+    pcomm_store_pair(flag, round, 0);
     return true;
   }
-  if (!pcomm_counter_await(tile->slot.flag, round, &waiter)) return false;
-  pcomm_gate_close((pcomm_gate *)tile->slot.flag, round);
+  if (!pcomm_counter_await(flag, round, &waiter)) return false;
+  pcomm_gate_close((pcomm_gate *)flag, round);
   return true;
 }
 
@@ -410,7 +411,8 @@ PCOMM_INLINE bool pcomm_tile_receive(const pcomm_tile *tile, pcomm_waiter *waite
                              pcomm_tile_get_packets(tile, (const uint64_t *)data, waiter, team));
   uint64_t *flag = pcomm_slot_flag(&tile->slot, round);
   if (tile->action != PCOMM_TILE_COPY)
-    return pcomm_team_agrees(team, team.lane || pcomm_tile_end_gate(tile, *waiter));
+    return pcomm_team_agrees(team, team.lane ||
+                                       pcomm_tile_end_gate(tile->action, tile->slot.flag, *waiter));
   if (flag &&
       !pcomm_team_agrees(team, team.lane || pcomm_flag_await(tile->slot.cache, flag, waiter)))
     return false;
