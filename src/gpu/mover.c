@@ -6,22 +6,11 @@
 #include "bootstrap/nodes.h"
 #include "cuda/watchdog.h"
 #include "gpu/kernels.h"
+#include "gpu/sizing.h"
 #include "gpu/table.h"
 #include "gpu/trace.h"
 
-/* Blocks for each multiprocessor of a rank's share. Three fit, which leaves room for others. */
-#define BLOCKS_PER_MULTIPROCESSOR 2
-/* This many blocks keep up with PCIe, and move about four times as much within the GPU. */
-#define NETWORK_BLOCKS 16
-#define NEAR_BYTES_PER_FAR 4
 #define PROBE_NS 100000
-/* How long a block waits in vain before it leaves its work to others: see gpu/handover.cuh. */
-#define SHORT_PATIENCE_NS 32000
-#define LONG_PATIENCE_NS 20000000
-/* About an H100's memory bandwidth. */
-#define BYTES_PER_NS 2000
-/* The same for a slow network, both ways together. */
-#define FAR_BYTES_PER_NS 4
 
 /* What kernels tell the host. */
 typedef struct {
@@ -35,8 +24,7 @@ typedef struct {
   pcomm_program program;
   const pcomm_shifts *shifts; /* the channel's */
   const bool *aliased;        /* the channel's, if that can make it `separate`; else NULL */
-  uint32_t start_blocks, wait_blocks;
-  uint32_t short_patience;
+  pcomm_sizing sizing;
   bool early;
   pinned_words *pinned;
   pcomm_gates gates;
@@ -83,7 +71,7 @@ void pcomm_gpu_choose_wait(pcomm_channel_info *info) {
 static pcomm_status launch(gpu_mover *self, pcomm_phases phases, uint32_t blocks,
                            pcomm_stream stream) {
   /* Fewer blocks take longer, so they give way early only if something may need their room. */
-  if (self->gpu->contended) self->program.first_patience = self->short_patience;
+  if (self->gpu->contended) self->program.first_patience = self->sizing.short_patience;
   return pcomm_launch_round(&self->gpu->kernels, &self->program, self->shifts, phases, blocks,
                             self->early, stream);
 }
@@ -92,7 +80,7 @@ static pcomm_status start(pcomm_mover *mover, pcomm_stream stream) {
   gpu_mover *self = (gpu_mover *)mover;
   self->expired = self->probes;
   self->round++;
-  return launch(self, PCOMM_PHASE_START, self->start_blocks, stream);
+  return launch(self, PCOMM_PHASE_START, self->sizing.start_blocks, stream);
 }
 
 static pcomm_status await_gates(const gpu_mover *self) {
@@ -110,20 +98,20 @@ static pcomm_status await_gates(const gpu_mover *self) {
 static pcomm_status wait(pcomm_mover *mover, pcomm_stream stream) {
   gpu_mover *self = (gpu_mover *)mover;
   const pcomm_gates *gates = &self->gates;
-  if (!self->wait_blocks) return PCOMM_OK;
+  if (!self->sizing.wait_blocks) return PCOMM_OK;
   if (gates->count)
     PCOMM_TRY(self->host_waits ? await_gates(self)
               : self->program.tracer
                   ? pcomm_gpu_trace_gates(&self->program, gates, stream)
                   : pcomm_cuda_gate(&gates->progress->waiting, gates->gate, gates->count, stream));
-  return launch(self, PCOMM_PHASE_WAIT, self->wait_blocks, stream);
+  return launch(self, PCOMM_PHASE_WAIT, self->sizing.wait_blocks, stream);
 }
 
 static pcomm_status exchange(pcomm_mover *mover, pcomm_stream stream) {
   gpu_mover *self = (gpu_mover *)mover;
-  uint32_t blocks = (uint32_t)pcomm_max(self->start_blocks, self->wait_blocks);
+  uint32_t blocks = self->sizing.most_blocks;
   if (self->aliased) self->program.separate = *self->aliased;
-  if (!self->gates.count && (blocks == 1 || !self->program.separate))
+  if (!self->gates.count && !self->sizing.large && (blocks == 1 || !self->program.separate))
     return launch(self, PCOMM_PHASE_BOTH, blocks, stream);
   PCOMM_TRY(start(mover, stream));
   return wait(mover, stream);
@@ -222,60 +210,6 @@ static bool only_overwrites(const pcomm_links *links) {
   return true;
 }
 
-/* What a step sends and receives through the network. */
-static uint64_t far_bytes(const pcomm_links *links) {
-  uint64_t bytes = 0;
-  for (size_t l = 0; l < links->count; l++)
-    if (links->at[l]->route == PCOMM_ROUTE_PORT) bytes += pcomm_link_bytes(links->at[l], true);
-  return bytes;
-}
-
-/* A step that the network holds up gains nothing by more blocks than its other bytes need in that
- * time. Few leave the GPU to the program while they wait, and pack the first pieces first. */
-static uint64_t blocks_for_network(const pcomm_links *links) {
-  const uint64_t far = far_bytes(links);
-  uint64_t all = 0;
-  for (size_t l = 0; l < links->count; l++)
-    all += pcomm_link_bytes(links->at[l], true);
-  return far ? NETWORK_BLOCKS * pcomm_div_up(all, NEAR_BYTES_PER_FAR * far) : UINT64_MAX;
-}
-
-/* Blocks are only half filled with tiles, for as long as the rank's share of the GPU lasts. But
- * most counted tiles are idle, and fewer blocks launch sooner. */
-static uint32_t blocks_for(const pcomm_channel_info *info, const pcomm_links *links, uint32_t tiles,
-                           bool counts) {
-  uint64_t most = info->context->settings.blocks;
-  if (!most)
-    most = pcomm_min(pcomm_gpu_share(info->gpu, info->sharers, BLOCKS_PER_MULTIPROCESSOR),
-                     blocks_for_network(links));
-  if (tiles <= PCOMM_BLOCK_TEAMS) return tiles > 0;
-  return (uint32_t)pcomm_max(
-      1, pcomm_min(most, pcomm_div_up(tiles, PCOMM_BLOCK_TEAMS / (counts ? 1U : 2U))));
-}
-
-/* The short patience outlasts what giving way adds to a wait, or one late rank would make the next
- * late in turn. It also outlasts the longest gap in a round in which all the GPU's ranks move as
- * much as this one. The long one is ten times what one block would take alone. */
-static void set_patience(gpu_mover *self, const pcomm_channel_info *info, const pcomm_links *links,
-                         const pcomm_table *table) {
-  pcomm_program *program = &self->program;
-  uint64_t alone = table->counted_bytes;   /* nanoseconds */
-  uint64_t traffic = table->counted_bytes; /* bytes, where strided ones count ninefold */
-  for (uint32_t t = program->receives; t < program->end; t++) {
-    const pcomm_tile *tile = &table->tiles.at[t];
-    const bool combines = tile->action == PCOMM_TILE_ACCUMULATE;
-    const uint64_t bytes = combines ? 64 * tile->accumulation.elements : tile->bytes;
-    alone += 2000 + bytes;
-    traffic += combines || pcomm_window_is_flat(&tile->user) ? bytes : 9 * bytes;
-  }
-  program->first_patience = program->patience =
-      (uint32_t)pcomm_min(LONG_PATIENCE_NS + alone, 1000000000);
-  self->short_patience =
-      (uint32_t)pcomm_min(pcomm_max(SHORT_PATIENCE_NS, info->sharers * traffic / BYTES_PER_NS) +
-                              far_bytes(links) / FAR_BYTES_PER_NS,
-                          program->patience);
-}
-
 static pcomm_status build(gpu_mover *self, pcomm_channel_info *info, const pcomm_links *links,
                           pcomm_table *table) {
   pcomm_program *program = &self->program;
@@ -292,12 +226,9 @@ static pcomm_status build(gpu_mover *self, pcomm_channel_info *info, const pcomm
   self->early = info->context->settings.early_launch && self->gpu->kernels.early &&
                 !self->gates.count && !program->tracer;
   program->eager = self->early && !program->separate && only_overwrites(links);
-  /* Even a start with no tiles must run, to count the round. */
-  self->start_blocks =
-      blocks_for(info, links, (uint32_t)pcomm_max(1, program->receives), program->counts);
-  self->wait_blocks = blocks_for(info, links, program->end - program->receives, program->counts);
-  set_patience(self, info, links, table);
-  size_t words = pcomm_handover_words((uint32_t)pcomm_max(self->start_blocks, self->wait_blocks));
+  self->sizing = pcomm_size_launches(info, links, table, program);
+  program->first_patience = program->patience = self->sizing.long_patience;
+  size_t words = pcomm_handover_words(self->sizing.most_blocks);
   const uint64_t taken = info->context->last_round * PCOMM_TICKETS_PER_ROUND;
   const uint64_t tickets[PCOMM_TICKETS_WORDS] = {
       [PCOMM_TICKETS_START] = taken, [PCOMM_TICKETS_WAIT] = taken};
