@@ -88,5 +88,11 @@ const bench_contender bench_contenders_moving[] = {
      .open = open_rebind, .exchange = exchange_rebound},
     {"pcomm-counted", "counted messages, whose counts lie beside the data", PCOMM,
      .open = open_counted, .exchange = exchange},
+    /* The stencil work runs these itself. With no `spaces`, they enter no race. */
+    {"pcomm-slots", "for stencil: pack kernels that use slots", .role = BENCH_ROLE_PCOMM},
+    {"pcomm-fused", "for stencil: its own kernel uses the slots", .role = BENCH_ROLE_PCOMM},
+    {"bare-slots", "pcomm-slots' kernels on inboxes mapped by hand", .role = BENCH_ROLE_FLOOR},
+    {"bare-fused", "the same for pcomm-fused", .role = BENCH_ROLE_FLOOR},
+    {"no-exchange", "for stencil: its kernel alone", .role = BENCH_ROLE_LIMIT},
     {0},
 };

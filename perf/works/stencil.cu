@@ -15,6 +15,12 @@ extern "C" {
 
 /* Faces 0 to 2 travel down dimensions 0 to 2, and face 5 - f travels the other way from f. */
 enum { FACES = 6, STEPS = 20, FLAG_WORDS = 16, ROW_THREADS = 32 };
+/* Blocks on a multiprocessor. Only some architectures take 2,048 threads. */
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+#define FULL_OCCUPANCY (2048 / BENCH_THREADS)
+#else
+#define FULL_OCCUPANCY 1
+#endif
 /* A lost peer ends the job after some tens of seconds. */
 #define MOST_SPINS (1u << 26)
 
@@ -74,38 +80,89 @@ static __global__ void face_kernel(double *u, int n, const __grid_constant__ Fac
     *u = faces.in(f)[at];
 }
 
+/* A thread's point. */
+struct point {
+  int place[3];
+  size_t at, stride[3];
+  __device__ explicit point(int n)
+      : place{(int)blockIdx.z, (int)(blockIdx.y * blockDim.y + threadIdx.y),
+              (int)(blockIdx.x * blockDim.x + threadIdx.x)},
+        at(cell(n, place[0] + 1, place[1] + 1, place[2] + 1)), stride{cell(n, 1, 0, 0),
+                                                                      cell(n, 0, 1, 0), 1} {}
+};
+
+static __device__ __forceinline__ double mean(double centre, const double below[3],
+                                              const double above[3]) {
+#pragma unroll
+  for (int d = 0; d < 3; d++)
+    centre += below[d] + above[d];
+  return centre * (1.0 / 7);
+}
+
 /* If there are faces, it reads its ghosts from them and writes its border to them. */
 template <class Faces>
-static __global__ void stencil_kernel(double *next, const double *u, int n,
-                                      const __grid_constant__ Faces faces) {
-  const int place[3] = {(int)blockIdx.z, (int)(blockIdx.y * blockDim.y + threadIdx.y),
-                        (int)(blockIdx.x * blockDim.x + threadIdx.x)};
-  if (place[1] >= n || place[2] >= n) return;
-  const size_t at = cell(n, place[0] + 1, place[1] + 1, place[2] + 1);
-  const size_t stride[3] = {cell(n, 1, 0, 0), cell(n, 0, 1, 0), 1};
+static __device__ __forceinline__ void update(double *next, const double *u, int n, const point &p,
+                                              const Faces &faces) {
+  const int *place = p.place;
   const int across[3] = {place[1] * n + place[2], place[0] * n + place[2], place[0] * n + place[1]};
-  const bool border = Faces::exist && (min(min(place[0], place[1]), place[2]) == 0 ||
-                                       max(max(place[0], place[1]), place[2]) == n - 1);
-  double sum = u[at], below[3], above[3];
+  const double *from[3][2];
+  double below[3], above[3];
 #pragma unroll
-  for (int d = 0; d < 3; d++)
-    below[d] = u[at - stride[d]], above[d] = u[at + stride[d]];
-  if (border) {
-#pragma unroll
-    for (int d = 0; d < 3; d++) {
-      if (place[d] == 0) below[d] = faces.in(5 - d)[across[d]];
-      if (place[d] == n - 1) above[d] = faces.in(d)[across[d]];
-    }
+  for (int d = 0; d < 3; d++) {
+    const bool first = Faces::exist && place[d] == 0, last = Faces::exist && place[d] == n - 1;
+    from[d][0] = first ? faces.in(5 - d) + across[d] : u + p.at - p.stride[d];
+    from[d][1] = last ? faces.in(d) + across[d] : u + p.at + p.stride[d];
   }
 #pragma unroll
   for (int d = 0; d < 3; d++)
-    sum += below[d] + above[d];
-  next[at] = sum *= 1.0 / 7;
+    below[d] = *from[d][0], above[d] = *from[d][1];
+  const double result = next[p.at] = mean(u[p.at], below, above);
 #pragma unroll
-  for (int d = 0; d < 3 && border; d++) {
-    if (place[d] == 0) faces.out(d)[across[d]] = sum;
-    if (place[d] == n - 1) faces.out(5 - d)[across[d]] = sum;
+  for (int d = 0; d < 3 && Faces::exist; d++) {
+    if (place[d] == 0) faces.out(d)[across[d]] = result;
+    if (place[d] == n - 1) faces.out(5 - d)[across[d]] = result;
   }
+}
+
+/* The same, for a warp whose only point on the border is the `first` of its row, or else the last.
+ */
+template <class Faces>
+static __device__ __forceinline__ void update_end(double *next, const double *u, int n,
+                                                  const point &p, bool first, const Faces &faces) {
+  const int across = p.place[0] * n + p.place[1];
+  const bool ends = p.place[2] == (first ? 0 : n - 1);
+  const double centre = u[p.at];
+  double below[3], above[3];
+#pragma unroll
+  for (int d = 0; d < 3; d++)
+    below[d] = u[p.at - p.stride[d]], above[d] = u[p.at + p.stride[d]];
+  const double *in = first ? faces.in(3) : faces.in(2);
+  double *out = first ? faces.out(2) : faces.out(3);
+  const double ghost = in[across];
+  if (ends && first) below[2] = ghost;
+  if (ends && !first) above[2] = ghost;
+  const double result = next[p.at] = mean(centre, below, above);
+  if (ends) out[across] = result;
+}
+
+static __global__ void stencil_kernel(double *next, const double *u, int n) {
+  const point p(n);
+  if (p.place[1] < n && p.place[2] < n) update(next, u, n, p, no_faces{});
+}
+
+/* A warp takes part of a row, and chooses the shortest way that serves all its points. */
+template <class Faces>
+static __global__ void __launch_bounds__(BENCH_THREADS, FULL_OCCUPANCY)
+    fused_kernel(double *next, const double *u, int n, const __grid_constant__ Faces faces) {
+  const point p(n);
+  if (p.place[1] >= n || p.place[2] >= n) return;
+  const auto inside = [](unsigned place, unsigned size) { return place - 1 < size - 2; };
+  if (n <= ROW_THREADS || !inside(p.place[0], n) || !inside(p.place[1], n))
+    update(next, u, n, p, faces);
+  else if (inside(blockIdx.x, gridDim.x))
+    update(next, u, n, p, no_faces{});
+  else
+    update_end(next, u, n, p, blockIdx.x == 0, faces);
 }
 
 static __global__ void signal_kernel(const __grid_constant__ bare_faces faces) {
@@ -165,8 +222,11 @@ template <bool packs, class Faces> static void move_faces(double *u, int n, cons
 template <class Faces> static void apply(const way *w, int turn, const Faces &faces) {
   const dim3 threads(ROW_THREADS, BENCH_THREADS / ROW_THREADS);
   const dim3 blocks((w->n - 1) / threads.x + 1, (w->n - 1) / threads.y + 1, w->n);
-  stencil_kernel<<<blocks, threads, 0, bench_machine.stream>>>(w->u[!turn], w->u[turn], w->n,
+  if constexpr (Faces::exist)
+    fused_kernel<<<blocks, threads, 0, bench_machine.stream>>>(w->u[!turn], w->u[turn], w->n,
                                                                faces);
+  else
+    stencil_kernel<<<blocks, threads, 0, bench_machine.stream>>>(w->u[!turn], w->u[turn], w->n);
 }
 
 static void exchange(const way *w, int turn) {
