@@ -65,6 +65,7 @@ int main(int argc, char **argv) {
        &check_every, 1, 1000, false},
       {"--iterations", "give up after this many (default: 10000)", &most, 1, 1 << 30, false},
       {"--repeats", "runs of each form; the fastest counts (default: 3)", &repeats, 1, 1000, false},
+      graph_option,
       {0},
   };
   example_begin(argc, argv, options,

@@ -50,7 +50,7 @@ cg_outcome solve_with_pcomm(cg s, double bb, bool describe) {
   CHECK(pcomm_commit(halo));
   CHECK(pcomm_channel_capturable(halo, &capturable));
   sum(context, &s.dots->pq); /* the first sum of a kind sets it up, and cannot be captured */
-  if (device.is_gpu && capturable) {
+  if (device.is_gpu && graph_wanted && capturable) {
     device.begin_graph();
     iterate(&s, context, halo, seen);
     graph = device.end_graph();

@@ -30,6 +30,10 @@ typedef struct {
   bool triple; /* three values: N, or NXxNYxNZ */
 } example_option;
 
+/* For an example that replays its steps from a CUDA graph. */
+extern int graph_wanted;
+extern const example_option graph_option;
+
 /* Starts MPI, reads the options (which end in {0}) and opens the device. Collective. */
 void example_begin(int argc, char **argv, const example_option options[], const char *purpose);
 /* Says whether the checks passed, and stops MPI. Returns the exit status. */

@@ -3,11 +3,16 @@
 
 #define GRAPH_STEPS 20 /* even, so that two arrays that swap are back in place after a replay */
 
+int graph_wanted = 1;
+const example_option graph_option = {
+    "--graph", "0 launches each of pcomm's steps, with no graph (default: 1)", &graph_wanted, 0, 1,
+    false};
+
 /* Returns NULL unless the rounds can be captured. */
 static void *capture(pcomm_channel *channel, time_step *step, const void *job) {
   int capturable;
   CHECK(pcomm_channel_capturable(channel, &capturable));
-  if (!device.is_gpu || !capturable) return NULL;
+  if (!device.is_gpu || !graph_wanted || !capturable) return NULL;
   device.begin_graph();
   for (int n = 0; n < GRAPH_STEPS; n++)
     step(job, channel, n % 2);

@@ -14,6 +14,7 @@ int main(int argc, char **argv) {
        &overlap, 0, 1, false},
       {"--fused", "1 has the stencil kernel fill and read the messages itself (default: 0)", &fused,
        0, 1, false},
+      graph_option,
       {0},
   };
   example_begin(argc, argv, options,

@@ -36,6 +36,7 @@ typedef struct {
   size_t bytes; /* of an array */
   double *u, *next, *sums;
   int most_steps;
+  bool overlap; /* pcomm sums the norm while the halo travels, as MPI does */
   const jacobi_kernels *kernels;
 } jacobi;
 

@@ -36,11 +36,13 @@ static bool norm_is_right(outcome result, int n) {
 }
 
 int main(int argc, char **argv) {
-  int n = 512, steps = 2000, repeats = 3, rank, ranks;
+  int n = 512, steps = 2000, repeats = 3, overlap = 0, rank, ranks;
   const example_option options[] = {
       {"--grid", "points along each side (default: 512)", &n, 4, 1 << 15, false},
       {"--steps", "the most steps (default: 2000)", &steps, 1, 1 << 30, false},
       {"--repeats", "runs of each form; the fastest counts (default: 3)", &repeats, 1, 1000, false},
+      {"--overlap", "1 has pcomm sum the norm while the halo travels (default: 0)", &overlap, 0, 1,
+       false},
       {0},
   };
   example_begin(argc, argv, options,
@@ -51,7 +53,8 @@ int main(int argc, char **argv) {
   if (n < ranks) quit(EXIT_USAGE, "cannot split %d rows over %d ranks", n, ranks);
   say("%d x %d points on %d ranks, on %s\n", n, n, ranks, device.name);
   int first = n * rank / ranks;
-  jacobi j = {.band = {n * (rank + 1) / ranks - first, n + 2}, .most_steps = steps};
+  jacobi j = {
+      .band = {n * (rank + 1) / ranks - first, n + 2}, .most_steps = steps, .overlap = overlap};
   MPI_Cart_create(MPI_COMM_WORLD, 1, &ranks, (int[]){1}, 0, &j.comm);
   j.bytes = (size_t)(j.band.rows + 2) * (size_t)j.band.width * sizeof(double);
   j.u = device.alloc(j.bytes);

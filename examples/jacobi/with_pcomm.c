@@ -23,8 +23,14 @@ outcome solve_with_pcomm(const jacobi *j) {
     double *part = &j->sums[step % 2], sum;
     j->kernels->sweep(j->band, u, next, j->sums, step % 2);
     CHECK(pcomm_rebind(halo, 0, next));
-    CHECK(pcomm_exchange(halo, device.stream));
-    CHECK(pcomm_allreduce(context, part, &sum, 1, MPI_DOUBLE, MPI_SUM, device.stream));
+    if (j->overlap) { /* one more launch, which pays between nodes */
+      CHECK(pcomm_start(halo, device.stream));
+      CHECK(pcomm_allreduce(context, part, &sum, 1, MPI_DOUBLE, MPI_SUM, device.stream));
+      CHECK(pcomm_wait(halo, device.stream));
+    } else {
+      CHECK(pcomm_exchange(halo, device.stream));
+      CHECK(pcomm_allreduce(context, part, &sum, 1, MPI_DOUBLE, MPI_SUM, device.stream));
+    }
     norm = sqrt(sum);
     double *old = u;
     u = next;

@@ -127,6 +127,7 @@ int main(int argc, char **argv) {
        false},
       {"--steps", "time steps (default: 500)", &steps, 1, 1 << 30, false},
       {"--repeats", "runs of each form; the fastest counts (default: 3)", &repeats, 1, 1000, false},
+      graph_option,
       {0},
   };
   example_begin(argc, argv, options, "Moves particles between ranks, with MPI and with pcomm.");
