@@ -87,11 +87,13 @@ SHAPE: Column = (
 )
 MPI, BEST = of("@mpi"), of("@mpi,@merged")
 PCOMM, GRAPH, KERNEL = of("pcomm"), of("pcomm", "graph"), of("pcomm", "kernel")
-IS_SOLVER = has("cg jacobi heat3d heat3d-fused particles "
-                "jacobi-split heat3d-split heat3d-fused-split particles-split")
 BASELINES = [shown("MPI", MPI), shown("MPI, merged", of("@merged"))]
 LAUNCHED = [shown("pcomm", PCOMM), ratio("vs MPI", MPI, PCOMM), ratio("vs best", BEST, PCOMM)]
 GRAPHED = [shown("In a graph", GRAPH), ratio("vs MPI", MPI, GRAPH), ratio("vs best", BEST, GRAPH)]
+
+
+def is_solver(case: Case) -> bool:
+    return case.work.split("-")[0] in ("cg", "heat3d", "jacobi", "particles") and bool(PCOMM(case))
 
 
 def beside(name: str, contenders: str) -> List[Column]:
@@ -267,6 +269,28 @@ def layout_tables(cases: List[Case]) -> List[Table]:
     ]
 
 
+def step_tables() -> List[Table]:
+    alone, counted = of("no-exchange", "graph"), of("pcomm-counted", "graph")
+    ways = {"Views": "pcomm", "Rebind": "pcomm-rebind", "Packed": "pcomm-packed"}
+    ways.update({"Slots": "pcomm-slots", "Floor of slots": "bare-slots"})
+    ways.update({"Fused": "pcomm-fused", "Floor of fused": "bare-fused"})
+    return [
+        Table(
+            "A 7-point step with its halo, in a graph",
+            lambda case: case.work == "stencil" and bool(alone(case)),
+            [SIZE, shown("No exchange", alone)]
+            + [shown(name, of(way, "graph")) for name, way in ways.items()]
+            + [ratio("Fused, over no exchange", of("pcomm-fused", "graph"), alone)],
+        ),
+        Table(
+            "Counted messages with a capacity of 8 MB, in a graph",
+            lambda case: case.work == "counted" and bool(counted(case)),
+            [SIZE, shown("Plain", GRAPH), shown("Counted", counted)]
+            + [ratio("Times as long", counted, GRAPH)],
+        ),
+    ]
+
+
 def reduction_tables() -> List[Table]:
     call, graphed, norm = of("pcomm-call"), of("pcomm-call", "graph"), of("pcomm-norm")
     one, several = of("pcomm", "time"), of("pcomm-set", "time")
@@ -314,7 +338,7 @@ def losses(cases: List[Case]) -> Table:
 
 def leftovers(cases: List[Case], tables: List[Table]) -> Table:
     """Every timing of the cases that no other table shows, such as those of pcomm alone."""
-    taken = [IS_SOLVER, *(table.wants for table in tables)]
+    taken = [is_solver, *(table.wants for table in tables)]
     left = {case for case in cases if not any(wants(case) for wants in taken)}
     kinds = {(row.contender, row.mode, row.unit) for case in left for row in case.rows}
     columns = [
@@ -338,17 +362,28 @@ def render(table: Table, cases: List[Case]) -> str:
     return text
 
 
+SOLVERS = """\
+## Whole programs
+
+A step of heat3d, jacobi or particles, or an iteration of cg. pcomm's steps are replayed from a graph,
+except in jacobi and the "launched" rows. "Split" rows ran on two pretend nodes, and jacobi's on one for
+each rank. heat3d has a start and a wait around its interior, unless it is "exchange" or "fused".
+
+"""
+
+
 def solvers(cases: List[Case]) -> str:
     columns = [shown("MPI", MPI), *LAUNCHED[:2]]
     rows = [
         [case.work, str(case.machine.ranks), *(cell(case) for _, cell in columns), case.source]
-        for case in filter(IS_SOLVER, cases)
+        for case in filter(is_solver, cases)
     ]
     table = markdown(["Example", "Ranks", *(name for name, _ in columns), "Run"], rows)
-    return f"## A step of heat3d, jacobi or particles, and an iteration of cg\n\n{table}\n" if rows else ""
+    return f"{SOLVERS}{table}\n" if rows else ""
 
 
 def all_tables(cases: List[Case]) -> str:
-    tables = main_tables() + device_tables(cases) + layout_tables(cases) + reduction_tables()
+    tables = main_tables() + device_tables(cases) + layout_tables(cases)
+    tables += step_tables() + reduction_tables()
     text = "".join(render(table, cases) for table in [*tables, leftovers(cases, tables)])
     return text + solvers(cases) + render(losses(cases), cases)
