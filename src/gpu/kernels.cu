@@ -232,25 +232,15 @@ pcomm_status pcomm_kernels_load(pcomm_kernels *kernels) {
   return status;
 }
 
-static uint64_t bits_of(const pcomm_shifts *shifts) {
-  uint64_t bits = 0;
-  for (int64_t shift : shifts->by)
-    bits |= shift;
-  return bits;
-}
-
 pcomm_status pcomm_launch_round(const pcomm_kernels *kernels, const pcomm_program *program,
                                 const pcomm_shifts *shifts, pcomm_phases phases, uint32_t blocks,
                                 bool early, pcomm_stream stream) {
-  const uint64_t moved = program->flexible ? bits_of(shifts) : 0;
+  const uint64_t moved = pcomm_shift_bits(program, shifts);
   uint32_t bits = phases | (moved % 8 ? MISALIGNED : 0);
   void *arguments[] = {(void *)program, &bits, (void *)shifts};
   if (program->only_signals && phases == PCOMM_PHASE_BOTH && !program->tracer)
     return pcomm_cuda_launch(kernels->round[SIGNALS], 1, LANES, false, arguments, stream);
-  /* A start or a wait is quicker without shifts while nothing has moved. An exchange that took
-   * turns with two kernels would lose more than that. */
-  const bool shifted = moved || (program->flexible && phases == PCOMM_PHASE_BOTH);
-  const uint32_t family = program->counts ? 2 : shifted;
+  const uint32_t family = pcomm_takes_shifts(program, moved, phases) + program->counts;
   const uint32_t number = program->tracer ? TRACED : phases + family * PCOMM_PHASE_BOTH;
   return pcomm_cuda_launch(kernels->round[number], blocks, THREADS, early, arguments, stream);
 }

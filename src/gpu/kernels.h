@@ -18,6 +18,21 @@ extern "C" {
 
 typedef enum { PCOMM_PHASE_START = 1, PCOMM_PHASE_WAIT = 2, PCOMM_PHASE_BOTH = 3 } pcomm_phases;
 
+/* The bits that are set in any of the shifts. */
+static inline uint64_t pcomm_shift_bits(const pcomm_program *program, const pcomm_shifts *shifts) {
+  uint64_t bits = 0;
+  for (int i = 0; program->flexible && i < PCOMM_MOST_MOVABLES; i++)
+    bits |= (uint64_t)shifts->by[i];
+  return bits;
+}
+
+/* A start or a wait is quicker without shifts while nothing has `moved`. An exchange that took
+ * turns with two kernels would lose more than that. */
+static inline bool pcomm_takes_shifts(const pcomm_program *program, bool moved,
+                                      pcomm_phases phases) {
+  return moved || program->counts || (program->flexible && phases == PCOMM_PHASE_BOTH);
+}
+
 /* When blocks first give way, one in this many stays to do the others' work. */
 #define PCOMM_ADOPTER_EVERY 4
 

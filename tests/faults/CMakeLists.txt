@@ -45,6 +45,7 @@ pcomm_add_run(directory HOST 2 PATHS shm)
 pcomm_add_run(directory HOST 30 PATHS shm)
 pcomm_add_run(peers GPU_PORT 2)
 pcomm_add_run(limits GPU 2)
+pcomm_add_run(limits GPU_PORT 2 ENV TEST_ONLY=rounds_pass,counts_that)
 foreach(path shm mpi)
   pcomm_add_run(limits HOST 2 AS finalised_${path} PATHS ${path}
                 ENV TEST_ONLY=calls_after TEST_FINALIZE=1)

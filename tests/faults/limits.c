@@ -33,6 +33,29 @@ TEST_CASE(rounds_pass_a_power_of_two, true, 2, true) {
   OK(pcomm_context_free(&context));
 }
 
+/* Tiles that a count does not reach keep the flags of earlier rounds. */
+TEST_CASE(counts_that_rise_and_fall_pass_a_power_of_two, true, 2, true) {
+  static const size_t counts[] = {200000, 150000, 0, 1, 200000, 9000, 5, 200000, 0, 70000};
+  pcomm_context *context = test_context_with(MPI_COMM_WORLD, NULL);
+  context->last_round = (UINT64_C(1) << (31 + _i)) - 5;
+  char *out = test_alloc(test_path->memory, counts[0]),
+       *in = test_alloc(test_path->memory, counts[0]);
+  size_t *count = test_alloc(test_path->memory, 2 * sizeof *count);
+  pcomm_channel *channel = test_channel_on(context);
+  OK(pcomm_send_init_counted(channel, out, counts[0], count, MPI_BYTE, test_next, 0));
+  OK(pcomm_recv_init_counted(channel, in, counts[0], count + 1, MPI_BYTE, test_previous, 0));
+  OK(pcomm_commit(channel));
+  for (int round = 0; round < (int)TEST_COUNT(counts); round++) {
+    test_write(count, &counts[round], sizeof *count);
+    test_fill(out, counts[0], test_seed(test_rank, round, 0));
+    test_round(channel, round);
+    test_expect_bytes(count + 1, &counts[round], sizeof *count);
+    test_expect(in, counts[round], test_seed(test_previous, round, 0));
+  }
+  test_finish(&channel);
+  OK(pcomm_context_free(&context));
+}
+
 TEST_CASE(allreduces_pass_a_power_of_two, false, 2, true) {
   pcomm_context *context = test_context_with(MPI_COMM_WORLD, NULL);
   context->last_round = (UINT64_C(1) << (31 + _i)) - 5;

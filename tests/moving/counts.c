@@ -161,6 +161,26 @@ TEST(packets_beyond_the_count_are_renewed_in_turn) {
       ck_assert((slots[half][i] >> 32 > 1000) == (i >= FIRST + USED));
 }
 
+/* Nothing orders a hint with its flag, so a GPU may see the hint of the slot's last round. */
+TEST(a_hint_counts_only_in_its_own_round) {
+  const uint64_t round = (UINT64_C(1) << 31) + 2, header = 77;
+  const uint64_t hints[] = {pcomm_count_hint(5, round), pcomm_count_hint(5, round - 2), 0,
+                            pcomm_count_hint(UINT64_C(1) << 32, round)};
+  for (size_t i = 0; i < TEST_COUNT(hints); i++) {
+    _Alignas(16) uint64_t slot[4] = {round, hints[i], header};
+    pcomm_flag_cache cache = {round, hints[i], 0};
+    for (int cached = 0; cached < 2; cached++) {
+      pcomm_tile tile = {
+          .slot = {.data = (char *)(slot + 4), .flag = slot, .cache = cached ? &cache : NULL}};
+      pcomm_waiter waiter = pcomm_waiter_for(NULL, PCOMM_AWAIT_MESSAGE, 0, round);
+      uint64_t items = 0;
+      ck_assert(pcomm_await_header(&tile, &(pcomm_counted){.proxied = true}, &waiter,
+                                   (pcomm_team){0, 1}, &items));
+      ck_assert_uint_eq(items, i ? header : 5);
+    }
+  }
+}
+
 TEST(a_bad_count_records_nothing) {
   char *data = alloc(64), *host = test_alloc(MEMORY_MALLOC, 64);
   size_t messages;

@@ -134,14 +134,40 @@ static void compare_with_fixed(pcomm_context *context, recorder *record) {
   test_finish(&moving);
 }
 
+/* A GPU has other kernels for a start and a wait where the movable was declared. */
+static void leave_and_return(pcomm_context *context, recorder *record) {
+  static char wanted[ALL_BYTES];
+  char *fields[2] = {alloc(ALL_BYTES), alloc(ALL_BYTES)}, *reference = alloc(ALL_BYTES);
+  pcomm_channel *moving = test_channel_on(context), *fixed = test_channel_on(context);
+  OK(pcomm_movable_init(moving, fields[0], ALL_BYTES));
+  record(moving, fields[0]);
+  record(fixed, reference);
+  OK(pcomm_commit(moving));
+  OK(pcomm_commit(fixed));
+  for (int round = 0; round < 3; round++) {
+    test_fill(reference, ALL_BYTES, test_seed(test_rank, round, 0));
+    OK(pcomm_exchange(fixed, test_stream));
+    test_read(wanted, reference, ALL_BYTES);
+    test_fill(fields[round % 2], ALL_BYTES, test_seed(test_rank, round, 0));
+    OK(pcomm_rebind(moving, 0, fields[round % 2]));
+    OK(pcomm_start(moving, test_stream));
+    OK(pcomm_wait(moving, test_stream));
+    test_expect_bytes(fields[round % 2], wanted, ALL_BYTES);
+  }
+  test_finish(&fixed);
+  test_finish(&moving);
+}
+
 TEST_PATHS(every_init_call_follows_its_movable) {
   static recorder *const recorders[] = {record_halo, record_halo_sum, record_allreduces,
                                         record_lists};
   MPI_Comm grid;
   MPI_Cart_create(MPI_COMM_WORLD, 3, (int[]){test_size, 1, 1}, (int[]){1, 1, 1}, 0, &grid);
   pcomm_context *context = test_context_with(grid, NULL);
-  for (size_t i = 0; i < TEST_COUNT(recorders); i++)
+  for (size_t i = 0; i < TEST_COUNT(recorders); i++) {
     compare_with_fixed(context, recorders[i]);
+    leave_and_return(context, recorders[i]);
+  }
   OK(pcomm_context_free(&context));
   MPI_Comm_free(&grid);
 }

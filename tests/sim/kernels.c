@@ -27,7 +27,8 @@ typedef struct {
 static const pcomm_team one_lane = {0, 1};
 
 static const pcomm_shifts *shifts_of(const round_job *job) {
-  return job->program.flexible ? &job->shifts : NULL;
+  const bool moved = pcomm_shift_bits(&job->program, &job->shifts) != 0;
+  return pcomm_takes_shifts(&job->program, moved, job->phases) ? &job->shifts : NULL;
 }
 
 /* A team that runs out of patience goes on from its cursor, as the block that stays would. */
@@ -57,6 +58,7 @@ static void round_kernel(void *arguments) {
   pcomm_waiter waiter =
       pcomm_waiter_for(program->watch, PCOMM_AWAIT_MESSAGE, program->object, round);
   waiter.traced = program->tracer != NULL;
+  waiter.uncounted = !program->counts;
   for (uint32_t turn = 0; starts && turn < teams; turn++)
     pcomm_run_sends(program, shifts_of(job), round % 2 ? teams - 1 - turn : turn, program->receives,
                     teams, NULL, &waiter, one_lane);
