@@ -26,6 +26,26 @@ module pcomm_c
       type(c_ptr) :: context
       integer(c_int) :: dims
     end function
+    integer(c_int) function c_id_create(id) bind(c, name="pcomm_id_create")
+      import
+      character(kind=c_char), intent(out) :: id(*)
+    end function
+    integer(c_int) function pcomm_f_context_by_id(id, length, rank, size, info, context) bind(c)
+      import
+      character(kind=c_char), intent(in) :: id(*)
+      integer(c_int), value :: length, rank, size, info
+      type(c_ptr) :: context
+    end function
+    integer(c_int) function c_context_rank(context, rank) bind(c, name="pcomm_context_rank")
+      import
+      type(c_ptr), value :: context
+      integer(c_int), intent(out) :: rank
+    end function
+    integer(c_int) function c_context_size(context, size) bind(c, name="pcomm_context_size")
+      import
+      type(c_ptr), value :: context
+      integer(c_int), intent(out) :: size
+    end function
     integer(c_int) function c_context_free(context) bind(c, name="pcomm_context_free")
       import
       type(c_ptr) :: context

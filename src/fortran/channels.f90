@@ -10,6 +10,7 @@ module pcomm_channels
   public :: pcomm_status_name, pcomm_last_error, pcomm_version
   public :: pcomm_context_create, pcomm_context_free, pcomm_channel_create, pcomm_channel_free, &
             pcomm_channel_set_name
+  public :: pcomm_id_create, pcomm_context_create_by_id, pcomm_context_rank, pcomm_context_size
   public :: pcomm_send_init, pcomm_recv_init, pcomm_accumulate_init, pcomm_allreduce_init, &
             pcomm_send_init_view, pcomm_recv_init_view, pcomm_accumulate_init_view, &
             pcomm_allreduce_init_view, pcomm_halo_init, pcomm_halo_accumulate_init
@@ -31,6 +32,9 @@ module pcomm_channels
 
   interface pcomm_context_create
     module procedure context_create_int, context_create_f08
+  end interface
+  interface pcomm_context_create_by_id
+    module procedure create_by_id_int, create_by_id_f08
   end interface
   interface pcomm_send_init
     module procedure send_init_int, send_init_f08
@@ -98,6 +102,50 @@ contains
     type(MPI_Comm), intent(in) :: comm
     type(MPI_Info), intent(in) :: info
     status = pcomm_f_context_create(comm%MPI_VAL, info%MPI_VAL, context%handle, context%dims)
+  end function
+
+  !> `id` has a length of at least PCOMM_ID_BYTES, and is padded with blanks.
+  integer function pcomm_id_create(id) result(status)
+    character(*), intent(out) :: id
+    character(PCOMM_ID_BYTES, c_char) :: text
+    id = ''
+    if (len(id) < PCOMM_ID_BYTES) then
+      status = pcomm_binding_fail(PCOMM_ERR_ARG, &
+                                  'an id needs a length of PCOMM_ID_BYTES'//c_null_char)
+    else
+      status = c_id_create(text)
+      if (status == PCOMM_OK) id = text(:index(text, c_null_char) - 1)
+    end if
+  end function
+
+  !> Blanks around the id are dropped.
+  integer function create_by_id_int(id, rank, size, info, context) result(status)
+    character(*), intent(in) :: id
+    integer, intent(in) :: rank, size, info
+    type(pcomm_context), intent(out) :: context
+    status = pcomm_f_context_by_id(adjustl(id), len_trim(adjustl(id)), rank, size, info, &
+                                   context%handle)
+  end function
+
+  integer function create_by_id_f08(id, rank, size, info, context) result(status)
+    character(*), intent(in) :: id
+    integer, intent(in) :: rank, size
+    type(MPI_Info), intent(in) :: info
+    type(pcomm_context), intent(out) :: context
+    status = create_by_id_int(id, rank, size, info%MPI_VAL, context)
+  end function
+
+  !> From 0, as in MPI.
+  integer function pcomm_context_rank(context, rank) result(status)
+    type(pcomm_context), intent(in) :: context
+    integer, intent(out) :: rank
+    status = c_context_rank(context%handle, rank)
+  end function
+
+  integer function pcomm_context_size(context, size) result(status)
+    type(pcomm_context), intent(in) :: context
+    integer, intent(out) :: size
+    status = c_context_size(context%handle, size)
   end function
 
   integer function pcomm_context_free(context) result(status)

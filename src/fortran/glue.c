@@ -8,6 +8,7 @@
 
 _Static_assert(sizeof(MPI_Fint) == sizeof(int), "the module passes handles as integer(c_int)");
 _Static_assert(sizeof(pcomm_slot_handle) == 3 * sizeof(void *), "moving.f90 mirrors it");
+_Static_assert(sizeof(pcomm_id) == 256, "types.f90 mirrors PCOMM_ID_BYTES");
 _Static_assert(sizeof(pcomm_patch) == sizeof(int64_t[4][PCOMM_MAX_RANK]),
                "patterns.f90 mirrors it");
 
@@ -22,6 +23,24 @@ pcomm_status pcomm_f_context_create(MPI_Fint handle, MPI_Fint info, pcomm_contex
   PCOMM_TRY(pcomm_context_create(comm, MPI_Info_f2c(info), context));
   PCOMM_TRY(mpi(MPI_Topo_test(comm, &topology)));
   return topology == MPI_CART ? mpi(MPI_Cartdim_get(comm, dims)) : PCOMM_OK;
+}
+
+pcomm_status pcomm_f_context_by_id(const char *text, int length, int rank, int size, MPI_Fint info,
+                                   pcomm_context **context) {
+  pcomm_id id = {{0}};
+  if (length >= PCOMM_ID_BYTES) return refuse("the id is longer than any of pcomm_id_create's");
+  memcpy(id.text, text, (size_t)length);
+  return pcomm_context_create_by_id(&id, rank, size, MPI_Info_f2c(info), context);
+}
+
+/* ---- Datatypes ---- */
+
+pcomm_status pcomm_f_half_type(bool is_bfloat, MPI_Fint *handle) {
+  MPI_Datatype type;
+  *handle = MPI_Type_c2f(MPI_DATATYPE_NULL);
+  PCOMM_TRY(is_bfloat ? pcomm_type_bfloat16(&type) : pcomm_type_float16(&type));
+  *handle = MPI_Type_c2f(type);
+  return PCOMM_OK;
 }
 
 /* ---- Recording. With no `op`, a receive is not an accumulate. ---- */

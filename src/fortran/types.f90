@@ -4,7 +4,7 @@ module pcomm_types
   use mpi_f08, only: MPI_Datatype
   implicit none
 
-  integer, parameter :: PCOMM_MAX_RANK = 8
+  integer, parameter :: PCOMM_MAX_RANK = 8, PCOMM_ID_BYTES = 256
   integer(c_intptr_t), parameter :: PCOMM_STREAM_NONE = -1
 
   enum, bind(c)

@@ -112,6 +112,31 @@ contains
     call ok(pcomm_channel_free(channel))
   end subroutine
 
+  ! They are kept in integers. Doubling one adds 1 to its exponent, which lies in other bits in each.
+  subroutine halves_are_added_as_floats()
+    integer(c_int16_t), parameter :: one(2) = int([15*1024, 127*128], c_int16_t)
+    integer(c_int16_t), parameter :: exponent_step(2) = int([1024, 128], c_int16_t)
+    integer(c_int16_t), target :: x(2)
+    type(MPI_Datatype) :: types(2)
+    type(pcomm_channel) :: channel
+    integer :: round, i
+    call ok(pcomm_type_float16(types(1)))
+    call ok(pcomm_type_bfloat16(types(2)))
+    call ok(pcomm_channel_create(world, channel))
+    do i = 1, 2
+      call ok(pcomm_send_init_view(channel, pcomm_view(x(i), types(i)), next, i))
+      call ok(pcomm_accumulate_init_view(channel, pcomm_view(x(i), types(i)), MPI_SUM, previous, i))
+      call MPI_Type_free(types(i))
+    end do
+    call ok(pcomm_commit(channel))
+    x = one
+    do round = 1, 3
+      call ok(pcomm_exchange(channel))
+      call expect(all(x == one + round*exponent_step), 'sums of 16-bit floats')
+    end do
+    call ok(pcomm_channel_free(channel))
+  end subroutine
+
   subroutine types_that_do_not_fit_are_refused()
     real(dp), target :: r8(4)
     real, target :: r4(4)

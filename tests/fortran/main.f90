@@ -15,12 +15,14 @@ program test_fortran
 
   call statuses_are_those_of_c()
   call queries_answer()
+  call a_context_by_id_has_its_own_ranks()
   call bad_views_are_refused()
   call sections_travel_in_array_element_order()
   call components_are_not_copied()
   call every_kind_has_its_type()
   call strings_travel_whole()
   call types_that_fit_are_taken()
+  call halves_are_added_as_floats()
   call types_that_do_not_fit_are_refused()
   call halo_dimensions_are_the_arrays()
   call arrays_swap_and_grow()
@@ -92,6 +94,39 @@ contains
     call ok(pcomm_fence(channel))
     call expect(yes .and. all(in == out .and. added == 10 + out .and. total == ranks*out), 'values')
     call ok(pcomm_channel_free(channel))
+  end subroutine
+
+  ! Its ranks are MPI's in reverse, and MPI only carries the id.
+  subroutine a_context_by_id_has_its_own_ranks()
+    character(PCOMM_ID_BYTES) :: id
+    character(20) :: short
+    type(pcomm_context) :: context
+    type(pcomm_channel) :: channel
+    integer, target :: out(2), in(2)
+    integer :: own, count, round
+    own = ranks - 1 - rank
+    call fails(PCOMM_ERR_ARG, pcomm_id_create(short), 'PCOMM_ID_BYTES')
+    if (own == 0) call ok(pcomm_id_create(id))
+    call MPI_Bcast(id, len(id), MPI_CHARACTER, ranks - 1, MPI_COMM_WORLD)
+    call fails(PCOMM_ERR_ARG, pcomm_context_create_by_id(repeat('x', PCOMM_ID_BYTES), own, ranks, &
+                                                         MPI_INFO_NULL%MPI_VAL, context), 'longer')
+    id = repeat(' ', rank)//id(:len(id) - rank) ! as list-directed output leaves it
+    call ok(pcomm_context_create_by_id(id, own, ranks, MPI_INFO_NULL, context))
+    call ok(pcomm_context_rank(context, own))
+    call ok(pcomm_context_size(context, count))
+    call expect(own == ranks - 1 - rank .and. count == ranks, 'the rank and size')
+    call ok(pcomm_channel_create(context, channel))
+    call ok(pcomm_send_init_view(channel, pcomm_view(out), modulo(own + 1, count), 0))
+    call ok(pcomm_recv_init_view(channel, pcomm_view(in), modulo(own - 1, count), 0))
+    call ok(pcomm_commit(channel))
+    do round = 1, 3
+      out = values(rank, round, 2)
+      call ok(pcomm_exchange(channel))
+      call expect(all(in == values(next, round, 2)), 'a ring by id')
+    end do
+    call ok(pcomm_channel_free(channel))
+    call ok(pcomm_context_free(context))
+    call fails(PCOMM_ERR_ARG, pcomm_context_rank(context, own), 'pcomm: ')
   end subroutine
 
   subroutine print_reaches_a_unit(channel)
