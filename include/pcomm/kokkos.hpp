@@ -10,6 +10,7 @@
 #include <deque>
 #include <initializer_list>
 
+#include <pcomm/kokkos/graph.hpp>
 #include <pcomm/kokkos/halo.hpp>
 #include <pcomm/kokkos/pattern.hpp>
 #include <pcomm/kokkos/slot.hpp>
@@ -42,15 +43,18 @@ public:
    *  context, which the first one's constructor makes collectively. The first start of any commits
    *  all that are not yet committed, so their messages pair across them. */
   Channel(int dest, int source, int tag, MPI_Comm comm) : Channel(Context::shared_on(comm)) {
-    state().peers = detail::Peers{dest, source, tag};
+    state().peers = detail::Peers{dest, source, tag, {}, {}};
     state().enlist();
   }
 
+  /** After commit, these two do nothing for a view that they have recorded, and throw for others.
+   */
   template <class View> void sendinit(const View &view) const {
-    send_init(view, peers().dest, peers().tag);
+    record_unless_repeated(view, peers().sent, [&] { send_init(view, peers().dest, peers().tag); });
   }
   template <class View> void recvinit(const View &view) const {
-    recv_init(view, peers().source, peers().tag);
+    record_unless_repeated(view, peers().received,
+                           [&] { recv_init(view, peers().source, peers().tag); });
   }
 
   /* ---- Recording ---- */
@@ -258,6 +262,20 @@ public:
     exchange_on(default_instance(), true);
   }
 
+  /** Adds an exchange to a Kokkos graph after `node`, and returns the new node. It first commits,
+   *  if the program has not. The node keeps the channel, and the views that are bound now.
+   *  A graph on Kokkos::Cuda needs Kokkos 4.7, and a capturable channel. */
+  template <class Node, class Space>
+  auto then_exchange(const Node &node, const Space &space) const {
+    commit_once();
+    return detail::GraphRound(state_.pointer).add_after(node, space);
+  }
+
+  /** Whether a CUDA graph can hold its rounds. One answer for all ranks. Throws before commit. */
+  bool capturable() const {
+    return state().capturable();
+  }
+
   bool test() const {
     int ready = 0;
     check(pcomm_test(state().handle, &ready));
@@ -295,12 +313,28 @@ private:
     return *state_.pointer;
   }
 
-  const detail::Peers &peers() const {
-    const auto &peers = state().peers;
+  detail::Peers &peers() const {
+    auto &peers = state().peers;
     if (!peers)
       throw Error(PCOMM_ERR_STATE, "pcomm: sendinit and recvinit need a channel that was made from "
                                    "dest, source, tag and comm; use send_init and recv_init");
     return *peers;
+  }
+
+  /* Programs for KokkosComm may repeat their inits before each start. With a movable, a view that
+   * was recorded need not be the one that now travels. */
+  template <class View, class Init>
+  void record_unless_repeated(const View &view, std::vector<detail::Description> &recorded,
+                              Init init) const {
+    if constexpr (detail::is_dynamic_view<View>) {
+      init();
+    } else {
+      const detail::Description given = detail::describe(view);
+      const bool fixed = state().committed && state().views.bound().empty();
+      if (fixed && std::count(recorded.begin(), recorded.end(), given)) return;
+      init();
+      recorded.push_back(given);
+    }
   }
 
   template <class View>
@@ -354,7 +388,7 @@ private:
       const auto dims = static_cast<size_t>(found.dims);
       std::deque<Buffer> fields;
       std::vector<Buffer *> buffers;
-      std::vector<pcomm_view> plain;
+      const auto plain = detail::c_array<pcomm_view>(std::size(views));
       for (const auto &view : views) {
         using View = std::decay_t<decltype(view)>;
         static_assert(!std::is_const_v<detail::element_t<View>>, "pcomm writes to these views");
@@ -370,10 +404,10 @@ private:
                                          std::to_string(dims));
         for (size_t d = 0; d < dims; d++)
           field.move_dimension(first + d, d);
+        plain[buffers.size()] = field.view;
         buffers.push_back(&field);
-        plain.push_back(field.view);
       }
-      record_all([&] { return init(plain.data()); }, buffers);
+      record_all([&] { return init(plain.get()); }, buffers);
     }
   }
 
@@ -415,12 +449,18 @@ private:
     return detail::is_cuda<Space> ? stream_of(space) : state().host_stream();
   }
 
-  /* pcomm reads host memory at once, and knows no queue but a CUDA stream. */
-  template <class Space> void prepare(const Space &space) const {
-    state().views.each([](auto &hold) { hold->before_round(); });
+  void commit_once() const {
     if (!state().committed) commit();
     state().used = true;
     state().views.catch_up(get());
+  }
+
+  /* pcomm reads host memory at once, and knows no queue but a CUDA stream. */
+  template <class Space> void prepare(const Space &space) const {
+    state().views.each([](auto &hold) { hold->before_round(); });
+    if (!state().committed && detail::is_capturing(space))
+      throw Error(PCOMM_ERR_STATE, "pcomm: commit the channel before the capture begins");
+    commit_once();
     if (!detail::is_cuda<Space>)
       space.fence();
     else if (state().holds_host)

@@ -14,19 +14,19 @@ struct Handmade {
   int id = 0;
   double x = 0;
   Handmade() = default;
-  Handmade(int i) : id(i), x(-i) {}
-  Handmade(const Handmade &other) : id(other.id), x(other.x) {}
+  KOKKOS_FUNCTION Handmade(int i) : id(i), x(-i) {}
+  KOKKOS_FUNCTION Handmade(const Handmade &other) : id(other.id), x(other.x) {}
   Handmade &operator=(const Handmade &) = default;
 };
 
 struct Vector {
   float x = 0, y = 0;
-  ~Vector() {}
+  KOKKOS_FUNCTION ~Vector() {}
 };
 
 struct Tagged {
   int tag = 0;
-  ~Tagged() {}
+  KOKKOS_FUNCTION ~Tagged() {}
 };
 
 } // namespace
@@ -39,10 +39,10 @@ static_assert(!pcomm::is_plain_data<std::string>() && !pcomm::is_plain_data<View
 
 TEST(offset_and_dyn_rank_views_pair_with_views) {
   Channel channel(context_on_grid(1));
-  Kokkos::Experimental::OffsetView<int **, Left, Kokkos::HostSpace> out("out", {-2, 1}, {5, 7});
-  Kokkos::Experimental::OffsetView<int *, Kokkos::HostSpace> line("line", {-1, 3});
-  Kokkos::DynRankView<int, Kokkos::LayoutRight, Kokkos::HostSpace> in("in", 4, 3), one("one");
-  Kokkos::DynRankView<int, Left, Kokkos::HostSpace> box("box", 4, 2, 3);
+  Kokkos::Experimental::OffsetView<int **, Left, Memory> out("out", {-2, 1}, {5, 7});
+  Kokkos::Experimental::OffsetView<int *, Memory> line("line", {-1, 3});
+  Kokkos::DynRankView<int, Kokkos::LayoutRight, Memory> in("in", 4, 3), one("one");
+  Kokkos::DynRankView<int, Left, Memory> box("box", 4, 2, 3);
   View<int **> plain("plain", 4, 3);
   channel.send_init(out, test_next, 0);
   channel.recv_init(in, test_previous, 0);

@@ -40,7 +40,7 @@ TEST(layouts_cross_and_gaps_stay) {
 TEST(kokkos_comm_shape) {
   pcomm::Context unused = context_on();
   int rank = test_rank, next = test_next, previous = test_previous;
-  Kokkos::View<double **, Kokkos::LayoutRight, Kokkos::HostSpace> u("u", 6, 3);
+  View<double **> u("u", 6, 3);
   auto edge = Kokkos::subview(u, Kokkos::ALL, 1), ghost = Kokkos::subview(u, Kokkos::ALL, 0);
 
   pcomm::Channel<> channel(next, previous, 42, MPI_COMM_WORLD);
@@ -54,8 +54,13 @@ TEST(kokkos_comm_shape) {
       ck_assert_double_eq(ghost(i), value(previous, round, i, 1));
       ck_assert_double_eq(u(i, 2), value(rank, round, i, 2));
     }
+    channel.sendinit(edge); /* a repeat changes nothing */
+    channel.recvinit(ghost);
   }
-  expect_throw(PCOMM_ERR_STATE, "commit", [&] { channel.sendinit(edge); });
+  expect_throw(PCOMM_ERR_STATE, "commit", [&] { channel.sendinit(ghost); });
+  expect_throw(PCOMM_ERR_STATE, "commit", [&] { channel.recvinit(edge); });
+  expect_throw(PCOMM_ERR_STATE, "commit",
+               [&] { channel.sendinit(Kokkos::subview(u, Range(0, 2), 1)); });
 }
 
 namespace {
@@ -73,6 +78,10 @@ template <class T> std::function<void(int, bool)> sum_of(Channel &channel, T uni
     ck_assert_msg(sum(0) == all && sum(1) == all, "%s", __PRETTY_FUNCTION__);
   };
 }
+
+struct Cell {
+  int a, b, c;
+};
 
 template <class T> MPI_Datatype type_of() {
   return pcomm::make_view(View<T *>()).type;
@@ -99,9 +108,6 @@ TEST(numbers_have_their_types) {
 }
 
 TEST(halos_of_structs_and_of_sums) {
-  struct Cell {
-    int a, b, c;
-  };
   Channel channel(context_on_grid(1));
   View<Cell **, Kokkos::LayoutLeft> cells("cells", 5, 2);
   View<int *> sums("sums", 4), out("out", 1), most("most", 1);
@@ -202,6 +208,31 @@ TEST(work_of_an_asynchronous_host_space_is_fenced) {
     ck_assert_int_eq(in(), value(test_previous, round, 0));
   }
   channel.fence();
+}
+
+/* Its ranks are MPI's in reverse, and MPI only carries the id. */
+TEST(a_context_by_id_has_its_own_ranks) {
+  const pcomm::Context world = context_on();
+  ck_assert(world.rank() == test_rank && world.size() == test_size);
+  setenv("PCOMM_INTERFACE", "lo", 1);
+  const int rank = test_size - 1 - test_rank, size = test_size;
+  char id[PCOMM_ID_BYTES] = "";
+  if (rank == 0) pcomm::Context::create_id().copy(id, sizeof id - 1);
+  world.allreduce(id, id, MPI_BOR);
+  expect_throw(PCOMM_ERR_ARG, "longer",
+               [&] { pcomm::Context::by_id(std::string(PCOMM_ID_BYTES, 'x'), rank, size); });
+  const auto context = pcomm::Context::by_id(id, rank, size);
+  ck_assert(context.rank() == rank && context.size() == size);
+  expect_throw(PCOMM_ERR_ARG, "pcomm: ", [] { pcomm::Context().rank(); });
+  Channel channel(context);
+  View<int> out("out"), in("in");
+  channel.send_init(out, (rank + 1) % size, 0);
+  channel.recv_init(in, (rank + size - 1) % size, 0);
+  for (int round = 1; round <= 3; round++) {
+    out() = value(test_rank, round, 0);
+    channel.exchange();
+    ck_assert_int_eq(in(), value(test_next, round, 0));
+  }
 }
 
 TEST(regions_open_and_close) {

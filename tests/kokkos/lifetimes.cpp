@@ -178,9 +178,9 @@ TEST(references_of_this_channel_and_of_others_do_not_count) {
 TEST(every_kind_of_view_that_owns_memory_is_watched) {
   pcomm::Context context = context_on();
   View<int *> out("out", 4);
-  Kokkos::Experimental::OffsetView<int *, Kokkos::HostSpace> offset("offset", {-1, 2});
-  Kokkos::DynRankView<int, Kokkos::HostSpace> any_rank("any_rank", 4);
-  Kokkos::DualView<int *, Host> dual("dual", 4);
+  Kokkos::Experimental::OffsetView<int *, Memory> offset("offset", {-1, 2});
+  Kokkos::DynRankView<int, Memory> any_rank("any_rank", 4);
+  Kokkos::DualView<int *> dual("dual", 4);
   Channel channels[] = {ring(context, out, offset), ring(context, out, any_rank),
                         ring(context, out, dual)};
   for (const Channel &channel : channels)

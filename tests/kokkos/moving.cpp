@@ -62,7 +62,7 @@ TEST(a_resized_view_is_rebound) {
 }
 
 TEST(movables_share_an_address_and_a_dual_view_is_synced) {
-  using Dual = Kokkos::DualView<int *, Host>;
+  using Dual = Kokkos::DualView<int *>;
   Channel channel(context_on());
   Dual out("out", 2);
   ck_assert_uint_eq(channel.movable_init(out.view_device()), 0);
@@ -84,7 +84,7 @@ TEST(movables_share_an_address_and_a_dual_view_is_synced) {
   }
 }
 
-/* ---- Counts and slots ---- */
+/* ---- Counts ---- */
 
 TEST(counts_count_the_first_dimension) {
   Channel channel(context_on());
@@ -115,57 +115,6 @@ TEST(counts_count_the_first_dimension) {
       ck_assert_int_eq(arriving(i)[j], i < wanted ? value(test_previous, round, i, j) : 0);
     });
   }
-}
-
-namespace {
-
-/* In the default execution space, so that a device's compiler sees the lambdas. */
-void fill_and_read_slots(const pcomm::Context &context) {
-  using Pair = Kokkos::Array<int, 2>;
-  const int n = 5, rank = test_rank;
-  Kokkos::View<size_t> sent("sent"), received("received");
-  pcomm::Channel<> channel(context);
-  const auto send = channel.send_init_slot<int>(n, test_next, 0);
-  const auto recv = channel.recv_init_slot<int>(n, test_previous, 0);
-  const auto send_some = channel.send_init_slot<Pair>(n, sent, test_next, 1);
-  const auto recv_some = channel.recv_init_slot<Pair>(n, received, test_previous, 1);
-  expect_throw(PCOMM_ERR_STATE, "commit", [&] { channel.slot(send); });
-  channel.commit();
-  const pcomm::Slot<int> out = channel.slot(send);
-  const pcomm::Slot<const int> in = channel.slot(recv);
-  const auto some_out = channel.slot(send_some);
-  const auto some_in = channel.slot(recv_some);
-  expect_throw(PCOMM_ERR_ARG, "that slot", [&] { pcomm::Channel<>(context).slot(send); });
-  ck_assert_uint_eq(in.size(), n);
-
-  for (int round = 1; round <= 4; round++) {
-    Kokkos::parallel_for(
-        "pack", n, KOKKOS_LAMBDA(int i) { out(i) = 100 * rank + 10 * round + i; });
-    Kokkos::parallel_for(
-        "pack some", round, KOKKOS_LAMBDA(int i) {
-          some_out(i)[0] = rank;
-          some_out.data()[i][1] = round + i;
-          if (i == 0) sent() = static_cast<size_t>(round);
-        });
-    channel.exchange();
-    const int from = test_previous;
-    int right = 0;
-    Kokkos::parallel_reduce(
-        "unpack", n,
-        KOKKOS_LAMBDA(int i, int &sum) {
-          sum += in.view()(i) == 100 * from + 10 * round + i;
-          if (static_cast<size_t>(i) < received())
-            sum += some_in(i)[0] == from && some_in(i)[1] == round + i;
-        },
-        right);
-    ck_assert_int_eq(right, n + round);
-  }
-}
-
-} // namespace
-
-TEST(lambdas_fill_and_read_slots) {
-  fill_and_read_slots(context_on());
 }
 
 /* ---- Sets ---- */
@@ -249,11 +198,11 @@ TEST(kokkos_comm_channels_may_be_recorded_after_another_has_started) {
 
 TEST(allreduce_takes_views_and_plain_values) {
   pcomm::Context context = context_on();
-  const Host space;
+  const Space space;
   const int ranks = test_size, sum_of_ranks = ranks * (ranks - 1) / 2;
   View<double **, Kokkos::LayoutLeft> local("local", 2, 3), total("total", 2, 3);
   View<double> partial("partial");
-  Kokkos::DualView<int *, Host> dual("dual", 2);
+  Kokkos::DualView<int *> dual("dual", 2);
   for (int round = 1; round <= 3; round++) {
     each(2, 3, 1, [&](int i, int j, int) { local(i, j) = value(0, round, i, j) + test_rank; });
     partial() = round * test_rank;
@@ -292,7 +241,7 @@ TEST(allreduce_takes_views_and_plain_values) {
 
 /* Each rank has two patches of 2 by 3 cells, side by side in x. Fields have 2 variables first. */
 TEST(patches_have_their_halos_and_sums) {
-  using Field = Kokkos::Experimental::OffsetView<int ***, Kokkos::LayoutLeft, Kokkos::HostSpace>;
+  using Field = Kokkos::Experimental::OffsetView<int ***, Kokkos::LayoutLeft, Memory>;
   pcomm::Context context = context_on();
   const int nx = 4 * test_size, ny = 3;
   std::vector<Field> u, sums;

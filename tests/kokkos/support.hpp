@@ -1,5 +1,5 @@
-/* What the tests of <pcomm/kokkos.hpp> share. They use host views, and few files, since Kokkos is
- * slow to compile. */
+/* What the tests of <pcomm/kokkos.hpp> share. They are in few files, since Kokkos is slow to
+ * compile. */
 #ifndef TEST_KOKKOS_SUPPORT_HPP
 #define TEST_KOKKOS_SUPPORT_HPP
 
@@ -8,22 +8,37 @@
 #include "support/harness.h"
 
 using Host = Kokkos::DefaultHostExecutionSpace;
-using Channel = pcomm::Channel<Host>;
+using Space = Kokkos::DefaultExecutionSpace;
+using Channel = pcomm::Channel<>;
+
+/* Memory that a test fills and checks on the host. With CUDA it is managed memory, which pcomm
+ * moves as it does the device's. */
+#ifdef KOKKOS_ENABLE_CUDA
+using Memory = Kokkos::Device<Host, Kokkos::CudaUVMSpace>;
+#else
+using Memory = Kokkos::HostSpace;
+#endif
 template <class Data, class Layout = Kokkos::LayoutRight>
-using View = Kokkos::View<Data, Layout, Kokkos::HostSpace>;
+using View = Kokkos::View<Data, Layout, Memory>;
 using Range = std::pair<int, int>;
 
-/* The first call initialises Kokkos. */
+/* With the path's settings. The first call initialises Kokkos, until MPI_Finalize. */
 inline pcomm::Context context_on(MPI_Comm comm = MPI_COMM_WORLD) {
-  static const struct Guard {
-    Guard() {
-      Kokkos::initialize();
-    }
-    ~Guard() {
+  static int key = MPI_KEYVAL_INVALID;
+  if (key == MPI_KEYVAL_INVALID) {
+    setenv("KOKKOS_DEVICE_ID", "0", 1); /* the harness's device */
+    Kokkos::initialize();
+    auto finalize = [](MPI_Comm, int, void *, void *) {
       if (Kokkos::is_initialized()) Kokkos::finalize();
-    }
-  } kokkos;
-  return pcomm::Context(comm);
+      return MPI_Comm_free_keyval(&key);
+    };
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finalize, &key, nullptr);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr);
+  }
+  MPI_Info info = test_info(nullptr);
+  pcomm::Context context(comm, info);
+  MPI_Info_free(&info);
+  return context;
 }
 
 /* On a periodic grid whose first dimension holds all ranks. */
@@ -36,7 +51,7 @@ inline pcomm::Context context_on_grid(int dims) {
   return context;
 }
 
-inline int value(int rank, int round, int i, int j = 0, int k = 0) {
+KOKKOS_INLINE_FUNCTION int value(int rank, int round, int i, int j = 0, int k = 0) {
   return (((rank * 10 + round) * 10 + i) * 10 + j) * 10 + k;
 }
 

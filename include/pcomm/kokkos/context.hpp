@@ -25,6 +25,37 @@ public:
       detail::check_mpi(MPI_Cartdim_get(comm, &state_.pointer->dims), "count the dimensions");
   }
 
+  /** An id for `by_id`, made in the process that will be rank 0. The program passes it on. */
+  [[nodiscard]] static std::string create_id() {
+    pcomm_id id;
+    check(pcomm_id_create(&id));
+    return id.text;
+  }
+
+  /** For processes that no mpiexec has started. Collective over the `size` that have this id. */
+  static Context by_id(const std::string &id, int rank, int size, MPI_Info info = MPI_INFO_NULL) {
+    pcomm_id plain{};
+    if (id.size() >= sizeof plain.text)
+      throw Error(PCOMM_ERR_ARG, "pcomm: the id is longer than any that create_id makes");
+    id.copy(plain.text, id.size());
+    Context made;
+    made.state_.pointer.reset(new detail::ContextState, detail::Deleter());
+    check(pcomm_context_create_by_id(&plain, rank, size, info, &made.state_.pointer->handle));
+    return made;
+  }
+
+  int rank() const {
+    int own = 0;
+    check(pcomm_context_rank(get(), &own));
+    return own;
+  }
+
+  int size() const {
+    int ranks = 0;
+    check(pcomm_context_size(get(), &ranks));
+    return ranks;
+  }
+
   /** Replaces MPI_Allreduce, after the work in `space`. Collective. Each of `send` and `recv` is a
    *  contiguous view, a variable or a C array; they may be the same. A `recv` on the device follows
    *  `space`, and one on the host holds the result on return. */

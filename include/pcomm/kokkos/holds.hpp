@@ -199,18 +199,18 @@ public:
   template <class View>
   Buffer(const View &from, Access access, Role given = Role::data) : role(given) {
     if constexpr (is_dynamic_view<View>) {
-      auto chunks = std::make_unique<DynamicViewHold<View>>(from, access);
+      auto chunks = std::make_shared<DynamicViewHold<View>>(from, access);
       view = chunks->describe();
       own_type_ = view.type;
       hold = std::move(chunks);
     } else {
       Description::operator=(describe(from));
       if constexpr (is_mdspan<View>)
-        hold = std::make_unique<Hold>(access);
+        hold = std::make_shared<Hold>(access);
       else if constexpr (is_dual_view<View>)
-        hold = std::make_unique<DualViewHold<View>>(from, access);
+        hold = std::make_shared<DualViewHold<View>>(from, access);
       else
-        hold = std::make_unique<ViewHold<decltype(underlying(from))>>(underlying(from), access);
+        hold = std::make_shared<ViewHold<decltype(underlying(from))>>(underlying(from), access);
     }
   }
   Buffer(const Buffer &) = delete;
@@ -219,7 +219,7 @@ public:
     if (own_type_ != MPI_DATATYPE_NULL) (void)MPI_Type_free(&own_type_);
   }
 
-  std::unique_ptr<Hold> hold;
+  std::shared_ptr<Hold> hold;
   Role role;
 
 private:

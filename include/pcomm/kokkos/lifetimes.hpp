@@ -138,6 +138,7 @@ private:
 
 struct Peers {
   int dest, source, tag;
+  std::vector<Description> sent, received; /* by sendinit and recvinit */
 };
 
 class ChannelState {
@@ -149,7 +150,7 @@ public:
   std::atomic<bool> committed = false; /* another thread's first start may set it */
   bool used = false;                   /* the program has recorded, committed or started it */
   bool round_open = false, holds_host = false, holds_device = false, has_slots = false;
-  bool kokkos_has_finalized = false;
+  bool in_device_graph = false, kokkos_has_finalized = false;
 
   ChannelState() {
     std::lock_guard<std::mutex> lock(live().mutex);
@@ -163,6 +164,12 @@ public:
   /* The stream of calls on a host execution space. Device memory needs one even then. */
   pcomm_stream host_stream() const {
     return holds_device ? nullptr : PCOMM_STREAM_NONE;
+  }
+
+  bool capturable() const {
+    int yes = 0;
+    check(pcomm_channel_capturable(handle, &yes));
+    return yes != 0;
   }
 
   /* ---- Commit ---- */
@@ -231,8 +238,9 @@ public:
     }
     /* A failure here fails the context, which prints it. */
     if (committed) (void)pcomm_wait(handle, host_stream());
-    /* Any instance may still be using a slot, as it may a view that Kokkos frees. */
-    if (has_slots && !kokkos_has_finalized && finish_rounds()) Kokkos::fence();
+    /* Any instance may still be using a slot or replaying a round, as it may be using a view that
+     * Kokkos frees. */
+    if ((has_slots || in_device_graph) && !kokkos_has_finalized && finish_rounds()) Kokkos::fence();
     report(pcomm_channel_free(&handle));
     return !handle;
   }
@@ -255,8 +263,7 @@ private:
   static void before_kokkos_finalize() {
     std::lock_guard<std::mutex> lock(live().mutex);
     for (ChannelState *channel : live().channels) {
-      if (!channel->finish_rounds())
-        channel->views.each([](auto &hold) { keep_until_exit(hold.release()); });
+      if (!channel->finish_rounds()) keep_until_exit(new HeldViews(std::move(channel->views)));
       channel->views = HeldViews();
       channel->delist();
       channel->kokkos_has_finalized = true;

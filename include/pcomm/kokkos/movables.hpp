@@ -84,6 +84,27 @@ public:
     deferred_ = false;
   }
 
+  /* A movable's view at one time. */
+  struct Bound {
+    std::shared_ptr<Hold> hold;
+    const void *base;
+  };
+
+  std::vector<Bound> bound() const {
+    std::vector<Bound> all;
+    all.reserve(movables_.size());
+    for (const Movable &movable : movables_)
+      all.push_back({movable.current, movable.base});
+    return all;
+  }
+
+  void bind_until_catch_up(pcomm_channel *committed, const std::vector<Bound> &earlier) {
+    for (size_t m = 0; m < earlier.size(); m++) {
+      check(pcomm_rebind(committed, m, earlier[m].base));
+      deferred_ = true;
+    }
+  }
+
   /* Visits the holds of the views that rounds use. */
   template <class Visit> void each(Visit visit) {
     for (auto &hold : fixed_)
@@ -95,7 +116,7 @@ public:
 private:
   struct Movable {
     Description shape; /* as declared */
-    std::unique_ptr<Hold> current, declared;
+    std::shared_ptr<Hold> current, declared;
     const void *base;
     bool is_field; /* all of it is a halo's or a pattern's field, which cannot grow */
   };
@@ -112,9 +133,9 @@ private:
     return nullptr;
   }
 
-  std::vector<std::unique_ptr<Hold>> fixed_;
+  std::vector<std::shared_ptr<Hold>> fixed_;
   std::vector<Movable> movables_;
-  bool deferred_ = false; /* a rebind awaits the commit */
+  bool deferred_ = false; /* the library has other bases than these, as before commit */
 };
 
 } // namespace pcomm::detail

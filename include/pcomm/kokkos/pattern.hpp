@@ -29,6 +29,11 @@ Patch patch_of(const View &view, const std::vector<int64_t> &width, size_t first
 
 namespace detail {
 
+/* Zeroed. In C++20, nvcc 13.0 crashes on a std::vector of a C struct that has no tag. */
+template <class T> std::unique_ptr<T[]> c_array(size_t count) {
+  return std::make_unique<T[]>(count);
+}
+
 struct PatternState {
   std::shared_ptr<ContextState> context;
   pcomm_pattern *handle = nullptr;
@@ -56,7 +61,7 @@ public:
     detail::Region region("pcomm::Pattern::grid");
     Pattern made(context);
     detail::PatternState &state = *made.state_.pointer;
-    std::vector<pcomm_patch> plain(patches.size());
+    const auto plain = detail::c_array<pcomm_patch>(patches.size());
     for (size_t p = 0; p < patches.size(); p++) {
       const Patch &patch = patches[p];
       auto refuse = [&](const char *cause) {
@@ -77,8 +82,8 @@ public:
       }
     }
     state.dims = static_cast<int>(period.size());
-    check(pcomm_pattern_create_grid(context.get(), state.dims, period.data(), plain.data(),
-                                    plain.size(), stencil, &state.handle));
+    check(pcomm_pattern_create_grid(context.get(), state.dims, period.data(), plain.get(),
+                                    patches.size(), stencil, &state.handle));
     return made;
   }
 

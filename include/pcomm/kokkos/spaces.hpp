@@ -6,7 +6,7 @@
 
 #include <type_traits>
 
-#include <pcomm/pcomm.h>
+#include <pcomm/kokkos/error.hpp>
 
 namespace pcomm {
 namespace detail {
@@ -16,6 +16,26 @@ template <class Space> constexpr bool is_cuda = std::is_same_v<Space, Kokkos::Cu
 #else
 template <class Space> constexpr bool is_cuda = false;
 #endif
+
+#ifdef KOKKOS_ENABLE_SERIAL
+template <class Space> constexpr bool is_serial = std::is_same_v<Space, Kokkos::Serial>;
+#else
+template <class Space> constexpr bool is_serial = false;
+#endif
+
+template <class Space> bool is_capturing([[maybe_unused]] const Space &space) {
+#ifdef KOKKOS_ENABLE_CUDA
+  if constexpr (is_cuda<Space>) {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    const cudaError_t code = cudaStreamIsCapturing(space.cuda_stream(), &status);
+    if (code != cudaSuccess)
+      throw Error(PCOMM_ERR_CUDA,
+                  std::string("pcomm: cudaStreamIsCapturing failed: ") + cudaGetErrorString(code));
+    if (status != cudaStreamCaptureStatusNone) return true;
+  }
+#endif
+  return false;
+}
 
 /* A Kokkos Tools region. */
 class Region {

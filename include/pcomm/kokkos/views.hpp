@@ -96,6 +96,13 @@ struct Description {
     return (last + 1) * scalar_bytes;
   }
 
+  bool operator==(const Description &other) const {
+    const pcomm_view &a = view, &b = other.view;
+    return a.data == b.data && a.type == b.type && a.rank == b.rank &&
+           std::equal(a.extent, a.extent + a.rank, b.extent) &&
+           std::equal(a.stride, a.stride + a.rank, b.stride);
+  }
+
   /* Moves dimension `from` down to `to`. The others keep their order. */
   void move_dimension(size_t from, size_t to) {
     std::rotate(view.extent + to, view.extent + from, view.extent + from + 1);
