@@ -9,8 +9,9 @@
 #define BATCH_PIECES 256
 /* A receiver's copy leaves the data in its own cache, so a sender gives it this many polls. */
 #define GRACE_POLLS 128
-/* The words of each message that a sender looks at, to guess whether the program has written it. */
-#define SAMPLES 8
+/* What a sender looks at in each message, to guess whether the program has written it. */
+#define SAMPLES 4
+#define SAMPLE_WORDS 8
 
 /* Where a batch begins: at a byte of one of the link's messages. */
 typedef struct {
@@ -59,20 +60,26 @@ static bool *in_slot(const cma_mover *self, const link_end *end) {
   return &end->shared->started[true].in_slot[self->round % 2];
 }
 
-/* A wrong guess costs only time. The samples lie at odd places, so as not to be all on one edge of
- * a grid. */
+static uint64_t add_sample(uint64_t digest, const char *data, uint64_t bytes) {
+  uint64_t words[SAMPLE_WORDS] = {0};
+  memcpy(words, data, bytes);
+  for (size_t i = 0; i < SAMPLE_WORDS; i++)
+    digest = (digest << 7 | digest >> 57) + words[i];
+  return digest;
+}
+
+/* A wrong guess costs only time. The samples lie at fifths of a message, so as not to be all on one
+ * edge of a grid. */
 static bool has_changed(link_end *end) {
   const uint64_t before = end->digest;
   end->digest = 0;
   for (size_t m = 0; m < end->link->count; m++) {
     const pcomm_message *message = end->link->messages[m];
     const char *data = (const char *)message->buffer.layout.base;
-    const uint64_t size = pcomm_min(message->bytes, sizeof(uint64_t));
-    for (uint64_t i = 1; i <= SAMPLES; i++) {
-      uint64_t word = 0;
-      memcpy(&word, data + (message->bytes - size) * i / (SAMPLES + 1), size);
-      end->digest = (end->digest ^ word ^ end->digest >> 29) * UINT64_C(0x9e3779b97f4a7c15);
-    }
+    const uint64_t size = pcomm_min(message->bytes, sizeof(uint64_t[SAMPLE_WORDS]));
+    for (uint64_t i = 1; i <= SAMPLES; i++)
+      end->digest =
+          add_sample(end->digest, data + (message->bytes - size) * i / (SAMPLES + 1), size);
   }
   return end->digest != before;
 }
