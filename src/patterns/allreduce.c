@@ -6,6 +6,7 @@
  * the same order, so all ranks get the same bits. That order is the group's, however the payload is
  * cut, which lets pcomm_allreduce give those bits too.
  *
+ * Hosts may relay a small payload within the top group, so that each sends to fewer of the others.
  * In a medium payload each member reduces one slice. A large one is also cut into chunks, which
  * take turns in the same scratch memory and the same steps, and so in the same inboxes. */
 #include <inttypes.h>
@@ -40,6 +41,7 @@ typedef struct {
   uint64_t bytes;
   uint32_t signature, step;
   bool sliced, chunked;
+  bool relayed;  /* the top group of leaders takes two steps, and sends fewer messages */
   bool copied;   /* the input is first copied to where the results go */
   operand input; /* this rank's contribution so far */
   operand work;  /* where results go */
@@ -84,7 +86,7 @@ static pcomm_status record(const allreduce *all, pcomm_message message, operand 
   message.buffer = *where.buffer;
   const pcomm_layout *layout = &where.buffer->layout;
   if (all->sliced) message.buffer.shape = (pcomm_shape){0};
-  if (part.end - part.begin == all->bytes)
+  if (part.end - part.begin == layout->bytes)
     PCOMM_TRY(pcomm_layout_clone(layout, &message.buffer.layout));
   else
     message.buffer.layout =
@@ -109,6 +111,16 @@ static pcomm_status copy_part(const allreduce *all, operand to, byte_range to_pa
 
 static pcomm_status copy(const allreduce *all, operand to, operand from) {
   return copy_part(all, to, whole(all), from, whole(all));
+}
+
+/* Contiguous scratch memory of the same elements and side as `like`. `buffer` will describe it. */
+static pcomm_status make_scratch(const allreduce *all, operand like, uint64_t bytes,
+                                 pcomm_buffer *buffer, operand *made) {
+  *buffer = (pcomm_buffer){.layout = pcomm_layout_contiguous(0, bytes),
+                           .element = like.buffer->element,
+                           .space = like.buffer->space};
+  made->buffer = buffer;
+  return pcomm_record_scratch(all->channel, buffer->space, bytes, &made->scratch);
 }
 
 /* Whether swapping the operands leaves the bits. A minimum or maximum keeps the first of a tie. */
@@ -168,6 +180,50 @@ static pcomm_status reduce(allreduce *all, const group *members, int takers) {
   return PCOMM_OK;
 }
 
+static byte_range payloads(const allreduce *all, int first, int count) {
+  return (byte_range){(uint64_t)first * all->bytes, (uint64_t)(first + count) * all->bytes};
+}
+
+/* The least with which two steps reach a whole group. */
+static int relay_radix(int count) {
+  _Static_assert(RADIX <= 3 * 3, "two steps must be enough");
+  return count <= 2 * 2 ? 2 : 3;
+}
+
+/* One step of Bruck's allgather. Each member has the payloads of the `have` members from itself on,
+ * in that order, and ends with the radix times as many. */
+static pcomm_status relay(const allreduce *all, const group *members, operand gathered, int have) {
+  const int count = members->count, self = members->self;
+  for (int apart = have; apart < count && apart < relay_radix(count) * have; apart += have) {
+    const int more = have < count - apart ? have : count - apart;
+    PCOMM_TRY(send_part(all, have > 1 ? gathered : all->input, payloads(all, 0, more),
+                        members->rank[(self + count - apart) % count]));
+    PCOMM_TRY(receive_part(all, gathered, payloads(all, apart, more),
+                           members->rank[(self + apart) % count], PCOMM_OP_NONE));
+  }
+  return PCOMM_OK;
+}
+
+/* Every member collects all the payloads, and then reduces them in the group's order. */
+static pcomm_status reduce_relayed(allreduce *all, const group *members) {
+  const int count = members->count, rank = all->context->rank;
+  pcomm_buffer buffer;
+  operand gathered = {0};
+  if (count) {
+    PCOMM_TRY(make_scratch(all, all->work, payloads(all, 0, count).end, &buffer, &gathered));
+    PCOMM_TRY(copy(all, gathered, all->input));
+  }
+  for (int step = 0; step < 2; step++, all->step++)
+    PCOMM_TRY(relay(all, members, gathered, step ? relay_radix(count) : 1));
+  for (int from = 0; from < count; from++) {
+    const int place = (from + count - members->self) % count;
+    PCOMM_TRY(send_part(all, gathered, payloads(all, place, 1), rank));
+    PCOMM_TRY(receive_part(all, all->work, whole(all), rank, from ? all->op : PCOMM_OP_REPLACE));
+  }
+  all->step++;
+  return PCOMM_OK;
+}
+
 static pcomm_status broadcast(allreduce *all, const group *members) {
   bool busy = members->count > 1;
   if (busy) PCOMM_TRY(scatter_slices(all, members));
@@ -197,21 +253,13 @@ static pcomm_status record_level(allreduce *all, int64_t span) {
   bool top = (int64_t)all->context->nodes->leaders.count <= next;
   group members = {0};
   pcomm_status status = find_group(all->context, span, &members);
-  if (status == PCOMM_OK) status = reduce(all, &members, top ? members.count : 1);
+  if (status == PCOMM_OK)
+    status = top && all->relayed ? reduce_relayed(all, &members)
+                                 : reduce(all, &members, top ? members.count : 1);
   if (status == PCOMM_OK && !top) status = record_level(all, next);
   if (status == PCOMM_OK && !top) status = broadcast(all, &members);
   free(members.rank);
   return status;
-}
-
-/* Contiguous scratch memory of the same elements and side as `like`. `buffer` will describe it. */
-static pcomm_status make_scratch(const allreduce *all, operand like, uint64_t bytes,
-                                 pcomm_buffer *buffer, operand *made) {
-  *buffer = (pcomm_buffer){.layout = pcomm_layout_contiguous(0, bytes),
-                           .element = like.buffer->element,
-                           .space = like.buffer->space};
-  made->buffer = buffer;
-  return pcomm_record_scratch(all->channel, buffer->space, bytes, &made->scratch);
 }
 
 /* Ends a step that stays within this rank. */
@@ -290,6 +338,18 @@ pcomm_status pcomm_allreduce_op(MPI_Op op, pcomm_element element, pcomm_op *out)
   return PCOMM_OK;
 }
 
+/* Between nodes, hosts pay most for the number of MPI's messages, and for any that is too long for
+ * MPI to send at once. */
+static void suit_to_mpi(allreduce *all) {
+  uint64_t top = all->context->nodes->leaders.count;
+  while (top > RADIX)
+    top = pcomm_div_up(top, RADIX);
+  if (top == 1 || all->sliced) return;
+  const uint64_t bytes = all->bytes, eager = PCOMM_MPI_DIRECT_BYTES;
+  all->relayed = top > 3 && bytes * (uint64_t)relay_radix((int)top) < eager;
+  all->sliced = !all->relayed && (top > 4 || bytes >= eager) && bytes < top * eager;
+}
+
 pcomm_status pcomm_allreduce_record(pcomm_channel *channel, const pcomm_buffer *send,
                                     const pcomm_buffer *recv, pcomm_op op, bool uniform) {
   pcomm_context *context = pcomm_channel_context(channel);
@@ -306,6 +366,7 @@ pcomm_status pcomm_allreduce_record(pcomm_channel *channel, const pcomm_buffer *
   /* That halves what each of two GPUs combines, which is far slower than copying. */
   all.copied =
       uniform && ranks == 2 && recv->space == PCOMM_SPACE_DEVICE && all.bytes >= CHUNK_BYTES / 2;
+  if (uniform && recv->space == PCOMM_SPACE_HOST) suit_to_mpi(&all);
   if (ranks == 1) return send == recv ? PCOMM_OK : copy(&all, all.work, all.input);
   return all.sliced ? record_sliced(&all) : record_level(&all, 0);
 }

@@ -174,10 +174,10 @@ TEST(small_calls_give_the_recorded_bits) {
   close_contexts(&both);
 }
 
-/* Those at which the way between nodes changes. */
-TEST_IF(small_calls_between_nodes_give_the_recorded_bits, !test_on_device()) {
-  static const size_t counts[] = {1, 3, 8, 9, 32, 33, 64, 65, 499, 500, 1023};
-  contexts both = open_contexts(1);
+/* Those at which the way between nodes changes, with one rank in each and with two. */
+TEST_CASE(small_calls_between_nodes_give_the_recorded_bits, false, 2, !test_on_device()) {
+  static const size_t counts[] = {1, 3, 166, 167, 249, 250, 499, 500};
+  contexts both = open_contexts(1 + _i);
   for (size_t i = 0; i < 2 * TEST_COUNT(counts); i++) {
     const call it = {{MPI_DOUBLE, 8, i % 4 == 3 ? MPI_MAX : MPI_SUM, false},
                      counts[i / 2],
