@@ -84,19 +84,26 @@ static bool has_changed(link_end *end) {
   return end->digest != before;
 }
 
-/* Fills the round's slot, or empties it. */
-static void copy_slot(const cma_mover *self, const pcomm_link *link) {
-  char *place = link->wire.slot + (self->round + link->wire.flipped) % 2 * link->wire.stride;
-  for (size_t m = 0; m < link->count; place += link->messages[m++]->bytes) {
-    char *data = (char *)link->messages[m]->buffer.layout.base;
-    memcpy(link->is_send ? place : data, link->is_send ? data : place, link->messages[m]->bytes);
+static char *slot_of(const cma_mover *self, const pcomm_link *link) {
+  return link->wire.slot + (self->round + link->wire.flipped) % 2 * link->wire.stride;
+}
+
+/* Backwards, since what this rank touched last is the likeliest to be in its cache. */
+static void fill_slot(const cma_mover *self, const pcomm_link *link) {
+  char *place = slot_of(self, link) + pcomm_link_bytes(link, true);
+  for (size_t m = link->count; m-- > 0;) {
+    const pcomm_message *message = link->messages[m];
+    memcpy(place -= message->bytes, (const void *)message->buffer.layout.base, message->bytes);
   }
 }
 
 /* The receiver counts the batches as done. No claim can meet that: the sender makes none in this
  * round, and none in the next until the receiver has started it. */
 static void empty_slot(const cma_mover *self, const link_end *end) {
-  copy_slot(self, end->link);
+  const pcomm_link *link = end->link;
+  const char *place = slot_of(self, link);
+  for (size_t m = 0; m < link->count; place += link->messages[m++]->bytes)
+    memcpy((void *)link->messages[m]->buffer.layout.base, place, link->messages[m]->bytes);
   (void)pcomm_fetch_add(&end->shared->claimed, end->batches.count);
   (void)pcomm_fetch_add(&end->shared->copied, end->batches.count);
 }
@@ -123,7 +130,7 @@ static pcomm_status start(pcomm_mover *mover, pcomm_stream stream) {
   for (size_t e = self->ends.count; e-- > 0;) {
     link_end *end = &self->ends.at[e];
     if (end->link->wire.slot && end->link->is_send && (*in_slot(self, end) = has_changed(end)))
-      copy_slot(self, end->link);
+      fill_slot(self, end->link);
     if (end->counted && end->link->is_send)
       *items_of(self, end) = pcomm_count_read(&end->counted->count);
     pcomm_store_release(&end->shared->started[end->link->is_send].round, self->round);
