@@ -48,6 +48,10 @@ if(PCOMM_HAVE_FORTRAN)
                    LIBS [[-L${libdir} -lpcomm_fortran]])
 endif()
 
+if(PCOMM_HAVE_PETSC)
+  install(TARGETS pcomm_petsc LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
+
 if(PROJECT_IS_TOP_LEVEL)
   install(FILES README.md TYPE DOC OPTIONAL)
   install(DIRECTORY docs TYPE DOC OPTIONAL)

@@ -11,7 +11,7 @@ foreach(target pcomm_core pcomm_backend)
 endforeach()
 
 foreach(folder base layout cuda bootstrap region net link gpu shm mpi port route context channel
-               primitives patterns plan fortran)
+               primitives patterns plan fortran petsc)
   add_subdirectory(${folder})
 endforeach()
 

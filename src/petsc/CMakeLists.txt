@@ -1,0 +1,16 @@
+if(NOT PCOMM_HAVE_PETSC)
+  return()
+endif()
+
+add_library(pcomm_petsc MODULE plugin.c forest.c exchange.c edges.c communicator.c rendezvous.c)
+if(PCOMM_HAVE_CUDA AND PCOMM_PETSC_HAS_CUDA)
+  target_sources(pcomm_petsc PRIVATE device_cuda.c)
+else()
+  target_sources(pcomm_petsc PRIVATE device_none.c)
+endif()
+set_target_properties(pcomm_petsc PROPERTIES C_VISIBILITY_PRESET hidden)
+set_property(TARGET pcomm_petsc APPEND PROPERTY INSTALL_RPATH $ORIGIN)
+target_link_libraries(pcomm_petsc PRIVATE pcomm PkgConfig::PCOMM_PETSC)
+# PETSc unloads its plug-ins before it ends MPI, which may still call libpcomm's attributes.
+target_link_options(pcomm_petsc PRIVATE LINKER:-z,nodelete)
+pcomm_strict(pcomm_petsc)
