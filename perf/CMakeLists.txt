@@ -96,6 +96,12 @@ if(BENCH_PETSC_FOUND AND BENCH_PETSC_SUITS_MPI)
   target_link_libraries(pcomm-bench-petsc PRIVATE PkgConfig::BENCH_PETSC)
 endif()
 
+if(PCOMM_HAVE_PETSC)
+  add_executable(pcomm-bench-solves EXCLUDE_FROM_ALL petsc_solves.c)
+  target_link_libraries(pcomm-bench-solves PRIVATE PkgConfig::PCOMM_PETSC MPI::MPI_C m)
+  add_dependencies(pcomm-bench-solves pcomm_petsc)
+endif()
+
 if(PCOMM_BUILD_TESTS)
   set(brief --time 0.0001 --samples 1
             --work sweep --sizes 8,40K --messages 1,6 --work halo --sizes 5 --work face-z --sizes 9
