@@ -433,6 +433,37 @@ TEST_PATHS_IF(a_graph_keeps_its_channel_and_views, has_graphs && !test_on_route(
 #endif
 }
 
+TEST_PATHS_IF(a_graph_sums_beside_another_branch, has_graphs && !test_on_route("staged")) {
+#if !defined(KOKKOS_ENABLE_CUDA) || KOKKOS_VERSION >= 40700
+  const Channel channel(context_on());
+  const Space space;
+  const Ranks ranks;
+  const Checks checks;
+  const Policy once(space, 0, 1);
+  const Kokkos::View<int> round("round"), part("part"), sum("sum"), wanted("wanted");
+  const auto fill = KOKKOS_LAMBDA(int) {
+    part() = ++round() * (ranks.own + 1);
+  };
+  const auto beside = KOKKOS_LAMBDA(int) {
+    wanted() += ranks.count * (ranks.count + 1) / 2;
+  };
+  const auto read = KOKKOS_LAMBDA(int) {
+    EQUAL(sum(), wanted());
+  };
+  channel.allreduce_init(part, sum, MPI_SUM);
+  const auto graph = Kokkos::Experimental::create_graph(space, [&](const Node &root) {
+    const auto filled = root.then_parallel_for("fill", once, fill);
+    Kokkos::Experimental::when_all(channel.then_exchange(filled, space),
+                                   filled.then_parallel_for("beside", once, beside))
+        .then_parallel_for("read", once, read);
+  });
+  for (int replay = 0; replay < ROUNDS; replay++)
+    graph.submit();
+  channel.fence(space);
+  checks.expect_passed(ROUNDS);
+#endif
+}
+
 TEST_IF(a_graph_refuses_what_it_cannot_replay, has_graphs) {
 #if !defined(KOKKOS_ENABLE_CUDA) || KOKKOS_VERSION >= 40700
   const pcomm::Context context = context_on();
