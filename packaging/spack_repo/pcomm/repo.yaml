@@ -1,0 +1,3 @@
+repo:
+  namespace: pcomm
+  api: v2.0
