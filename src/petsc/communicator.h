@@ -4,8 +4,7 @@
 
 #include "rendezvous.h"
 
-/* A committed channel. Its communicator owns it, since a forest's end is no time for a collective.
- */
+/* A committed channel. It outlives its forest, whose end is no time for a collective. */
 typedef struct pcomm_sf_channel {
   pcomm_channel *handle; /* NULL once PETSc is finalised */
   bool open;             /* it is between a start and its wait */

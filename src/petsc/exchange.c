@@ -6,9 +6,8 @@
 
 enum { SEND_MOVABLE, RECEIVE_MOVABLE };
 
-/* VecScatterRemap changes the roots' indices in place. All that shows it is that it sets a length
- * to -1, for "unknown". Any negative length means that to PETSc, so this one marks indices as seen.
- */
+/* VecScatterRemap changes the roots' indices in place. Its only trace is that it sets a length to
+ * -1. To PETSc any negative length means "unknown", so -2 can mark the indices as seen. */
 #define REMAPPED (-1)
 #define SEEN (-2)
 

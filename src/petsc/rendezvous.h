@@ -27,8 +27,7 @@ typedef struct {
 PetscErrorCode pcomm_sf_meet(pcomm_sf_rendezvous *self, pcomm_sf_subject subject, bool willing,
                              double patience, bool *met);
 
-/* Whether other ranks may still need this one's MPI to progress, to end a rendezvous it has left.
- */
+/* Whether this rank has left a rendezvous that still needs its MPI to progress. */
 PetscErrorCode pcomm_sf_unsettled(pcomm_sf_rendezvous *self, bool *unsettled);
 
 #endif

@@ -21,10 +21,10 @@ if(PCOMM_HAVE_CUDA AND PCOMM_PETSC_HAS_CUDA)
                      COMMAND petsc_forests -dll_append ${plugin} -device -use_gpu_aware_mpi 0)
 endif()
 
-# A run that must stop with a message.
+# A run that must stop with a message. A second rank could abort the job before it is printed.
 function(add_refusal name message)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "OPTIONS;ENV")
-  pcomm_add_mpi_test(NAME petsc.refuses.${name} RANKS 2 LABELS petsc ENV ${arg_ENV}
+  pcomm_add_mpi_test(NAME petsc.refuses.${name} RANKS 1 LABELS petsc ENV ${arg_ENV}
                      COMMAND petsc_forests -dll_append ${plugin} ${arg_OPTIONS})
   set_tests_properties(petsc.refuses.${name} PROPERTIES PASS_REGULAR_EXPRESSION ${message})
 endfunction()
@@ -59,8 +59,8 @@ function(add_example name source ranks after least)
   pcomm_add_mpi_test(NAME petsc.${name} RANKS ${ranks} COMMAND ${target} ${ARGN} LABELS petsc)
 endfunction()
 
-# These use most forests once, so pcomm takes over at once. ex8 has only graphs that it
-# leaves to PETSc. The rest have one rank, ignore -sf_type, print nothing or need 64-bit indices.
+# These use most forests once, so pcomm takes over at once. ex8 has only graphs that it leaves to
+# PETSc. The rest of that folder have one rank, ignore -sf_type, print nothing or need 64-bit indices.
 function(add_forest_test number ranks least)
   add_example(sf.ex${number} vec/is/sf/tests/ex${number} ${ranks} 0 ${least} ${ARGN})
 endfunction()
@@ -75,7 +75,8 @@ add_forest_test(12 3 1)
 add_forest_test(13 3 1)
 add_forest_test(14 4 20)
 add_forest_test(16 3 1 -testnum 2)
-# After VecScatterRemap, PETSc's own requests still send the old entries here, and pcomm the right ones.
+# After VecScatterRemap, PETSc's own requests still send the old entries here. pcomm would send the
+# new ones, as the test's comments expect, so it does not take over.
 add_example(sf.ex15 vec/is/sf/tests/ex15 2 100 0)
 add_example(sf.tutorial1 vec/is/sf/tutorials/ex1 4 0 10 -test_bcast -test_bcastop -test_reduce
             -test_char -test_degree -test_fetchandop -test_gather -test_scatter -test_embed

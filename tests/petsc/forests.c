@@ -352,8 +352,7 @@ static PetscErrorCode ghosts_of_a_grid(void) {
   return DMDestroy(&grid);
 }
 
-/* ---- Programs in which a blocking commit or free would hang, though PETSc's own code does not
- * ---- */
+/* ---- Programs that PETSc can run, but a blocking commit or free would hang ---- */
 
 /* With short patience, how soon ranks change over depends on the machine's load. */
 static PetscErrorCode repeat_until_carried(const twins *forests) {
@@ -396,6 +395,8 @@ static PetscErrorCode barrier_around_begin(void) {
   twins forests;
   operation op = sum_of_reals(false);
   PetscCall(create_twins(PETSC_COMM_WORLD, ROWS, 60, &forests));
+  PetscCall(begin(&forests, &op)); /* a debugging PETSc has a barrier of its own in the first use */
+  PetscCall(end(&forests, &op));
   for (int round = 0; round < 8; round++) {
     if (rank) PetscCallMPI(MPI_Barrier(PETSC_COMM_WORLD));
     PetscCall(begin(&forests, &op));

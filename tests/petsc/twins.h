@@ -31,9 +31,8 @@ extern PetscBool on_device;
 typedef enum {
   SCATTERED, /* random edges to all ranks, with repeated roots and leaves */
   RING,      /* consecutive leaves on consecutive roots of the next rank, half a length further */
-  ROWS,    /* runs from the rank and its two neighbours, shifted by less than a run if the length is
-              even */
-  LOPSIDED /* rank 0 has all roots and rank 1 all leaves; the others have no arrays */
+  ROWS,      /* runs from the rank and its neighbours; with an even length, they overlap in place */
+  LOPSIDED   /* rank 0 has all roots and rank 1 all leaves; the others have no arrays */
 } shape;
 
 typedef struct {
@@ -60,8 +59,7 @@ PetscErrorCode begin(const twins *self, operation *op);
 /* Ends it, and compares the twins' arrays. */
 PetscErrorCode end(const twins *self, operation *op);
 
-/* Does `op` often enough to change over, and checks that pcomm then carries it, and MPI does not.
- */
+/* Does `op` often enough to change over, and checks that pcomm then carries it, not PETSc. */
 PetscErrorCode repeat(const twins *self, operation op);
 
 operation copy_of_reals(bool reduces);
