@@ -17,7 +17,7 @@
 
 /** Plain data: pass it to a kernel by value. It is valid until the channel is freed, and keeps
  *  the bases that the movables had when it was taken. */
-typedef struct {
+typedef struct pcomm_channel_handle {
   size_t messages; /**< as pcomm_channel_messages counts them; the rest is not an interface */
   pcomm_part *parts;
   pcomm_program program;

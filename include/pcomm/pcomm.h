@@ -38,6 +38,9 @@
 
 #define PCOMM_API __attribute__((visibility("default")))
 
+/* Every public struct has a tag: in C++20, nvcc 13.0 crashes on a std::vector of one that lacks it.
+ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -90,7 +93,7 @@ typedef enum { PCOMM_STENCIL_STAR, PCOMM_STENCIL_BOX } pcomm_stencil;
 /** A strided array, passed by value. It owns nothing. Strides count elements and may be negative.
  *  Elements are ordered with the last index fastest, whatever the strides.
  *  Make one with the functions below, or fill one in from {0}. */
-typedef struct {
+typedef struct pcomm_view {
   void *data;
   size_t extent[PCOMM_MAX_RANK];
   ptrdiff_t stride[PCOMM_MAX_RANK];
@@ -121,7 +124,7 @@ PCOMM_API pcomm_status pcomm_context_create(MPI_Comm comm, MPI_Info info, pcomm_
 
 /** By this, processes that no mpiexec has started find each other. It holds an address and a random
  *  secret, and serves for one context. */
-typedef struct {
+typedef struct pcomm_id {
   char text[PCOMM_ID_BYTES]; /**< one printable word, ended by a NUL */
 } pcomm_id;
 
@@ -218,7 +221,7 @@ PCOMM_API pcomm_status pcomm_type_bfloat16(MPI_Datatype *type);
 typedef struct pcomm_pattern pcomm_pattern;
 
 /** One array of a grid. It may be all ghosts. Entries beyond the grid's `dims` are ignored. */
-typedef struct {
+typedef struct pcomm_patch {
   int64_t origin[PCOMM_MAX_RANK]; /**< the global index of the array's first element */
   size_t extent[PCOMM_MAX_RANK];  /**< the whole array's, ghosts included */
   size_t low[PCOMM_MAX_RANK], high[PCOMM_MAX_RANK]; /**< ghosts below and above the interior */

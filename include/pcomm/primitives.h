@@ -113,14 +113,14 @@ PCOMM_WITH_THREAD_STREAM_(pcomm_bundle_fence, pcomm_bundle)
 
 /* ---- Handles. Only the members with a comment are an interface. ---- */
 
-typedef struct {
+typedef struct pcomm_memory_handle {
   char *data;     /**< NULL if this process cannot map it */
   uint64_t bytes; /**< its size */
   int32_t rank;   /**< its owner */
   uint32_t number, sides;
 } pcomm_memory_handle;
 
-typedef struct {
+typedef struct pcomm_semaphore_handle {
   pcomm_watch *watch;
   const uint64_t *inbound;
   uint64_t *outbound, *taken;
@@ -131,25 +131,25 @@ typedef struct {
 /* In a copy of a channel's handle, `local` and `remote` may be replaced by other memory of the same
  * bundle and the same two ranks. */
 
-typedef struct {
+typedef struct pcomm_memory_channel_handle {
   pcomm_semaphore_handle semaphore; /**< for signal, wait and poll */
   pcomm_memory_handle local;        /**< this rank's */
   pcomm_memory_handle remote;       /**< the peer's */
 } pcomm_memory_channel_handle;
 
-typedef struct {
+typedef struct pcomm_port_channel_handle {
   pcomm_memory_handle local;  /**< this rank's */
   pcomm_memory_handle remote; /**< the peer's */
   pcomm_semaphore_handle signals, flushes;
   pcomm_fifo_ring ring;
 } pcomm_port_channel_handle;
 
-typedef struct {
+typedef struct pcomm_fifo_handle {
   pcomm_watch *watch;
   pcomm_fifo_ring ring;
 } pcomm_fifo_handle;
 
-typedef struct {
+typedef struct pcomm_barrier_handle {
   pcomm_watch *watch;
   uint64_t *arrivals;
   uint64_t parties;

@@ -10,7 +10,7 @@
 
 /** Plain data: pass it to a kernel by value. It is valid until the channel is freed. Its members
  *  are not an interface. */
-typedef struct {
+typedef struct pcomm_slot_handle {
   void *after_even, *after_odd;
   const uint64_t *last_round; /* NULL if the two are the same */
 } pcomm_slot_handle;

@@ -29,7 +29,7 @@ typedef enum {
 typedef struct pcomm_switch_channel pcomm_switch_channel;
 
 /** Only the members with a comment are an interface. */
-typedef struct {
+typedef struct pcomm_switch_channel_handle {
   pcomm_memory_handle local; /**< this rank's buffer */
   char *multicast;           /**< NULL unless NVLink multicast is in use */
   uint32_t count;            /**< of members */

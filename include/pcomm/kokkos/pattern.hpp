@@ -29,7 +29,7 @@ Patch patch_of(const View &view, const std::vector<int64_t> &width, size_t first
 
 namespace detail {
 
-/* Zeroed. In C++20, nvcc 13.0 crashes on a std::vector of a C struct that has no tag. */
+/* Zeroed. */
 template <class T> std::unique_ptr<T[]> c_array(size_t count) {
   return std::make_unique<T[]>(count);
 }
