@@ -11,7 +11,8 @@ typedef struct {
   pcomm_op op;
 } walk;
 
-PCOMM_INLINE void add_real(char *to, const char *from, uint64_t size) {
+PCOMM_INLINE void add_real(char *to, const char *from, uint64_t length) {
+  const size_t size = length == sizeof(double) ? sizeof(double) : sizeof(float);
   pcomm_pair left = {0, 0}, right = {0, 0};
   memcpy(&left, to, size);
   memcpy(&right, from, size);

@@ -43,6 +43,15 @@ add_dependencies(test_plan_faults_sim test_plan_objects)
 pcomm_add_run(plan_faults HOST 2 PATHS shm ENV TEST_THREADS=multiple)
 pcomm_add_run(plan_faults SIM 2 PATHS packets ENV TEST_THREADS=multiple)
 
+add_executable(plan_fuzz EXCLUDE_FROM_ALL fuzz.c ${PROJECT_SOURCE_DIR}/tools/plan/sizes.c)
+target_include_directories(plan_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/tools/plan)
+target_link_libraries(plan_fuzz PRIVATE pcomm_core pcomm_backend)
+target_link_options(plan_fuzz PRIVATE -fsanitize=fuzzer)
+
+if(NOT PCOMM_BUILD_TOOLS)
+  return()
+endif()
+
 add_test(NAME plan.check COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/tool_test.py
                                  $<TARGET_FILE:pcomm-plan>)
 
@@ -63,8 +72,3 @@ test_run(any_collective "idle_2.json: not verified.*pcomm_exchange .* us.*forwar
 test_run(wrong "WRONG in round 1: number 0 of rank 0.*deadlock: .*use mpiexec -n 4.*it admits an input"
          --memory host --size 64 ${own}/wrong.json ${own}/deadlock.json ${own}/current/put_4.json
          ${own}/current/rre_2.json)
-
-add_executable(plan_fuzz EXCLUDE_FROM_ALL fuzz.c ${PROJECT_SOURCE_DIR}/tools/plan/sizes.c)
-target_include_directories(plan_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/tools/plan)
-target_link_libraries(plan_fuzz PRIVATE pcomm_core pcomm_backend)
-target_link_options(plan_fuzz PRIVATE -fsanitize=fuzzer)
