@@ -31,12 +31,13 @@ const pcomm_setting pcomm_setting_table[] = {
     {SETTING(ranks_per_node, NUMBER, "0"), .most = INT32_MAX,
      .help = "Splits each machine into pretend nodes of this many ranks; 0 does not."},
     {SETTING(shm_limit, BYTES, "auto"), .most = INT64_MAX,
-     .help = "Larger host messages, if contiguous at both ends, prefer mpi to shm; auto is no "
-             "limit."},
+     .help = "Within a node, contiguous host messages above this size go by MPI, and not through "
+             "pcomm's shared memory. With auto, none does."},
     {SETTING(slot_limit, BYTES, "32K"), .most = INT64_MAX,
-     .help = "On shm, larger contiguous messages go in one copy, or by mpi if Linux forbids that. "
-             "Data that has changed still takes a slot, if a channel sends and receives at most "
-             "64 times this in such messages."},
+     .help =
+         "Within a node, contiguous host messages up to this size are copied twice, through a "
+         "slot. Larger ones are copied once, or go by MPI if Linux forbids that. They too take a "
+         "slot when freshly written, unless a channel has over 64 times this size of them."},
     {SETTING(packet_limit, BYTES, "auto"), .most = INT64_MAX,
      .help = "A GPU that sends up to this much in a round uses packets; beyond it, only for "
              "messages up to a 64th of this. auto is 3M within one GPU, 512K on NVLink and "
