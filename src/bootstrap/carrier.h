@@ -62,5 +62,7 @@ pcomm_status pcomm_bootstrap_open_mpi(pcomm_context *context, pcomm_bootstrap *b
 /* tcp/carrier.c. Collective. Opens it by an id, for a context that has its rank and size. */
 pcomm_status pcomm_bootstrap_open_tcp(pcomm_context *context, pcomm_bootstrap *bootstrap,
                                       const pcomm_rendezvous *rendezvous);
+/* Collective, once such a context has its nodes. `node_has_departed` then works without rank 0. */
+pcomm_status pcomm_bootstrap_watch_node(pcomm_context *context);
 
 #endif

@@ -117,6 +117,7 @@ static pcomm_status build(whole *made, MPI_Comm comm, const pcomm_rendezvous *re
   if (context->by_id) pcomm_settings_leave_out_mpi(&context->settings);
   set_deadlines(context);
   PCOMM_TRY(pcomm_nodes_find(context));
+  if (context->by_id) PCOMM_TRY(pcomm_bootstrap_watch_node(context));
   return pcomm_trace_open(context);
 }
 

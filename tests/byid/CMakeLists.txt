@@ -1,5 +1,6 @@
-pcomm_add_suite(byid INTERNAL SOURCES joining.c ../scenarios/process.c)
+pcomm_add_suite(byid INTERNAL SOURCES cut_off.c joining.c ../scenarios/process.c)
 pcomm_add_run(byid HOST 3 PATHS shm)
+pcomm_add_run(byid SIM 3 PATHS packets ENV TEST_ONLY=without_the_hub)
 
 # With no launcher. Open MPI then needs no daemon either.
 function(test_alone name)

@@ -8,6 +8,7 @@
 #include "base/pause.h"
 #include "bootstrap/nodes.h"
 #include "bootstrap/tcp/hub.h"
+#include "bootstrap/tcp/presence.h"
 
 /* A busy hub may hang up on a caller that it has not yet heard. */
 #define MOST_CALLS 50
@@ -21,6 +22,7 @@ typedef struct message {
 
 typedef struct pcomm_tcp {
   pcomm_hub *hub; /* rank 0's */
+  pcomm_presence presence;
   pthread_t thread;
   bool listening;       /* the thread has been started */
   atomic_int missing;   /* as the hub last said */
@@ -182,6 +184,7 @@ static void depart(pcomm_context *context) {
   const pcomm_status status = pcomm_context_status(context);
   const char *text = status == PCOMM_OK ? "" : pcomm_error_text();
   pcomm_tcp *self = lock(context);
+  pcomm_presence_end(&self->presence);
   self->leaving = true;
   pcomm_socket_queue(&self->socket,
                      (pcomm_frame){.kind = PCOMM_FRAME_LEFT,
@@ -202,7 +205,8 @@ static bool node_has_departed(pcomm_context *context) {
   pcomm_tcp *self = lock(context);
   bool all = true;
   for (size_t i = 0; i < node->count; i++)
-    all &= node->at[i] == context->rank || self->left[node->at[i]];
+    all &= node->at[i] == context->rank ||
+           pcomm_presence_has_ended(&self->presence, node->at[i], self->left[node->at[i]]);
   unlock(self);
   return all;
 }
@@ -230,6 +234,7 @@ static bool close_carrier(pcomm_context *context) {
     next = TAILQ_NEXT(one, list);
     free(one);
   }
+  pcomm_presence_free(&self->presence);
   free(self->left);
   free(self);
   return true;
@@ -339,4 +344,8 @@ pcomm_status pcomm_bootstrap_open_tcp(pcomm_context *context, pcomm_bootstrap *b
   pcomm_status status = PCOMM_MPI(MPI_Query_thread, &context->thread_level);
   if (status == PCOMM_OK) status = join(context, rendezvous);
   return status == PCOMM_OK ? status : pcomm_context_fail(context, status);
+}
+
+pcomm_status pcomm_bootstrap_watch_node(pcomm_context *context) {
+  return pcomm_presence_open(context, &context->bootstrap->tcp->presence);
 }

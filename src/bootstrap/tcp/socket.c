@@ -3,11 +3,21 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+/* A machine that vanishes closes nothing, and firewalls forget idle connections. Linux would first
+ * probe after two hours. The peer's kernel answers, so a suspended process is not given up. */
+#define IDLE_SECONDS 60
+#define PROBE_EVERY_SECONDS 30
+#define PROBES 8
+
 void pcomm_socket_open(pcomm_socket *socket, int descriptor) {
   *socket = (pcomm_socket){.open = true, .descriptor = descriptor};
-  /* Both are only helps, which rank 0's own pair of sockets neither takes nor needs. */
+  /* These are only helps, which rank 0's own pair of sockets neither takes nor needs. */
   (void)setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
   (void)setsockopt(descriptor, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+  (void)setsockopt(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, &(int){IDLE_SECONDS}, sizeof(int));
+  (void)setsockopt(descriptor, IPPROTO_TCP, TCP_KEEPINTVL, &(int){PROBE_EVERY_SECONDS},
+                   sizeof(int));
+  (void)setsockopt(descriptor, IPPROTO_TCP, TCP_KEEPCNT, &(int){PROBES}, sizeof(int));
 }
 
 void pcomm_socket_close(pcomm_socket *socket) {
