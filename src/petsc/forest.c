@@ -89,14 +89,15 @@ static PetscErrorCode take_queue(forest *self, const pcomm_sf_operation *operati
   return PETSC_SUCCESS;
 }
 
-/* A rank with no edges may pass the same NULL arrays to several operations: take the oldest. */
+/* A rank with no leaves, or no roots, may pass the same arrays to several operations. Take the
+ * newest, as PETSc does, so that nested ones free the same queue on all ranks. */
 static queue *find_queue(const forest *self, const pcomm_sf_operation *operation) {
   queue *found = NULL;
   for (queue *next = self->queues; next; next = next->next) {
     const pcomm_sf_operation *begun = &next->exchange.operation;
     if (next->begun && are_alike(begun, operation) &&
         begun->source.data == operation->source.data &&
-        begun->target.data == operation->target.data && (!found || next->begun < found->begun))
+        begun->target.data == operation->target.data && (!found || next->begun > found->begun))
       found = next;
   }
   return found;
@@ -149,6 +150,7 @@ static PetscErrorCode end(PetscSF sf, MPI_Datatype unit, pcomm_sf_operation oper
     return (operation.reduces ? basic.ReduceEnd : basic.BcastEnd)(
         sf, unit, operation.source.data, operation.target.data, operation.op);
   found->exchange.operation.unit = operation.unit; /* begin's handle may have been freed */
+  found->exchange.operation.op = operation.op;     /* PETSc unpacks with the end's */
   return pcomm_sf_exchange_end(&found->exchange);
 }
 

@@ -195,6 +195,44 @@ static PetscErrorCode several_in_flight(void) {
   return PETSC_SUCCESS;
 }
 
+/* Only rank 1 has leaves, so the others pass the same arrays to all three broadcasts. */
+static PetscErrorCode nested_with_same_arrays(void) {
+  enum { LENGTH = 20 };
+  PetscInt roots[LENGTH], leaves[3][LENGTH], *targets[3];
+  twins forests;
+  PetscCall(create_twins(PETSC_COMM_WORLD, LOPSIDED, LENGTH, &forests));
+  for (int i = 0; i < 3; i++)
+    targets[i] = rank == 1 ? leaves[i] : NULL;
+  for (int round = 0; round < AFTER + 3; round++) {
+    const long starts = calls.starts;
+    for (int i = 0; i < LENGTH; i++)
+      roots[i] = 100 * round + i;
+    PetscCall(PetscSFBcastBegin(forests.sf[0], MPIU_INT, roots, targets[0], MPI_REPLACE));
+    for (int i = 1; i < 3; i++) {
+      PetscCall(PetscSFBcastBegin(forests.sf[0], MPIU_INT, roots, targets[i], MPI_REPLACE));
+      PetscCall(PetscSFBcastEnd(forests.sf[0], MPIU_INT, roots, targets[i], MPI_REPLACE));
+    }
+    PetscCall(PetscSFBcastEnd(forests.sf[0], MPIU_INT, roots, targets[0], MPI_REPLACE));
+    EXPECT(round < AFTER || calls.starts == starts + 3);
+    for (int i = 0; rank == 1 && i < 3 * LENGTH; i++)
+      EXPECT(leaves[i / LENGTH][i % LENGTH] == 100 * round + LENGTH - 1 - i % LENGTH);
+  }
+  return destroy_twins(&forests);
+}
+
+/* PETSc applies the begin's operation to a rank's own edges, and the end's to the others. */
+static PetscErrorCode end_with_another_operation(void) {
+  twins forests;
+  PetscCall(create_twins(PETSC_COMM_WORLD, ROWS, 100, &forests));
+  for (int round = 0; round < AFTER + 2; round++) {
+    operation op = sum_of_reals(false);
+    PetscCall(begin(&forests, &op));
+    op.op = MPI_MAX;
+    PetscCall(end(&forests, &op));
+  }
+  return destroy_twins(&forests);
+}
+
 static PetscErrorCode reset_and_duplicate(void) {
   twins forests, copies;
   PetscCall(create_twins(PETSC_COMM_WORLD, ROWS, 100, &forests));
@@ -469,6 +507,8 @@ static const test orderly[] = {
     TEST(overlapping_shift),
     TEST(changing_sides),
     TEST(several_in_flight),
+    TEST(nested_with_same_arrays),
+    TEST(end_with_another_operation),
     TEST(reset_and_duplicate),
     TEST(type_after_set_up),
     TEST(channels_do_not_pile_up),
