@@ -2,13 +2,13 @@
 
 #include "communicator.h"
 
-/* A communicator that is not closed when it is freed stays until PETSc ends, so wait longer. */
+/* What is not closed with a group's last communicator may stay until PETSc ends, so wait longer. */
 #define CLOSING_PATIENCE 20
 
-/* An attribute of one of PETSc's own communicators. Copies of the world, which PETSc makes for some
- * solvers, share the world's, and have NULL as their attribute. */
+/* An attribute of PETSc's own communicators, shared by those with the same ranks in the same order.
+ * If the ranks do not meet to close it, their next communicator takes it over. */
 typedef struct communicator {
-  MPI_Comm owner; /* MPI_COMM_NULL once that is freed */
+  int users; /* the communicators that this rank has not freed */
   pcomm_sf_rendezvous rendezvous;
   pcomm_context *context;     /* NULL until it is needed */
   pcomm_sf_channel *channels; /* in the same order on all ranks */
@@ -17,9 +17,8 @@ typedef struct communicator {
 } communicator;
 
 static int keyval = MPI_KEYVAL_INVALID;
-static communicator *communicators; /* the oldest first, which is the world's */
+static communicator *communicators; /* the oldest first */
 static MPI_Comm world;              /* a reference to PETSc's copy of PETSC_COMM_WORLD */
-static bool finalising;
 
 /* ---- Channels ---- */
 
@@ -97,10 +96,7 @@ static PetscErrorCode add_channel(communicator *self, pcomm_sf_recorder record, 
 static PetscErrorCode find(MPI_Comm comm, communicator **self) {
   int found = 0;
   if (keyval != MPI_KEYVAL_INVALID) PetscCallMPI(MPI_Comm_get_attr(comm, keyval, self, &found));
-  if (!found)
-    *self = NULL;
-  else if (!*self)
-    *self = communicators;
+  if (!found) *self = NULL;
   return PETSC_SUCCESS;
 }
 
@@ -152,38 +148,38 @@ static PetscErrorCode try_to_close(communicator *self, double patience) {
   return PETSC_SUCCESS;
 }
 
+/* Under an earlier key, `value` went in PetscFinalize. MPI does not reuse a key that is still set.
+ */
 static int on_free(MPI_Comm comm, int key, void *value, void *extra) {
   communicator *self = value;
-  (void)comm, (void)key, (void)extra;
-  if (!self) return MPI_SUCCESS;
-  self->owner = MPI_COMM_NULL;
-  if (finalising) return MPI_SUCCESS;
+  (void)comm, (void)extra;
+  if (key != keyval || --self->users) return MPI_SUCCESS;
   const double patience = CLOSING_PATIENCE * (double)pcomm_sf.patience;
   return try_to_close(self, patience) ? MPI_ERR_OTHER : MPI_SUCCESS;
 }
 
+/* Collective. */
 static PetscErrorCode attach(MPI_Comm comm, communicator **self) {
-  PetscCall(PetscNew(self));
-  **self = (communicator){comm, .rendezvous.requests = {MPI_REQUEST_NULL, MPI_REQUEST_NULL}};
-  PetscCallMPI(MPI_Comm_dup(comm, &(*self)->rendezvous.comm));
-  PetscCallMPI(MPI_Comm_set_attr(comm, keyval, *self));
   communicator **link = &communicators;
-  while (*link)
-    link = &(*link)->next;
-  *link = *self;
+  for (int likeness; *link; link = &(*link)->next) {
+    PetscCallMPI(MPI_Comm_compare(comm, (*link)->rendezvous.comm, &likeness));
+    if (likeness == MPI_CONGRUENT) break;
+  }
+  if (!*link) {
+    PetscCall(PetscNew(link));
+    **link = (communicator){.rendezvous.requests = {MPI_REQUEST_NULL, MPI_REQUEST_NULL}};
+    PetscCallMPI(MPI_Comm_dup(comm, &(*link)->rendezvous.comm));
+  }
+  *self = *link;
+  (*self)->users++;
+  PetscCallMPI(MPI_Comm_set_attr(comm, keyval, *self));
   return PETSC_SUCCESS;
 }
 
 PetscErrorCode pcomm_sf_enrol(MPI_Comm comm, int64_t *number) {
   communicator *self;
-  int likeness = MPI_UNEQUAL;
   if (keyval == MPI_KEYVAL_INVALID) return PETSC_SUCCESS;
   PetscCall(find(comm, &self));
-  if (!self) PetscCallMPI(MPI_Comm_compare(comm, world, &likeness));
-  if (likeness == MPI_CONGRUENT) {
-    PetscCallMPI(MPI_Comm_set_attr(comm, keyval, NULL));
-    self = communicators;
-  }
   if (!self) PetscCall(attach(comm, &self));
   *number = self->forests++;
   return PETSC_SUCCESS;
@@ -200,7 +196,6 @@ PetscErrorCode pcomm_sf_any_unsettled(bool *unsettled) {
  * once. */
 PetscErrorCode pcomm_sf_communicators_open(void) {
   communicator *self;
-  finalising = false;
   PetscCallMPI(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_free, &keyval, NULL));
   PetscCall(PetscCommDuplicate(PETSC_COMM_WORLD, &world, NULL));
   PetscCall(attach(world, &self));
@@ -211,13 +206,9 @@ PetscErrorCode pcomm_sf_communicators_open(void) {
 /* Communicators were attached in blocking collectives, so their order suits all ranks. A try fails
  * only if it pairs with a rendezvous that another rank has left. */
 PetscErrorCode pcomm_sf_communicators_close(void) {
-  finalising = true;
-  while (communicators) {
-    if (communicators->owner != MPI_COMM_NULL)
-      PetscCallMPI(MPI_Comm_delete_attr(communicators->owner, keyval));
-    PetscCall(try_to_close(communicators, -1));
-  }
   PetscCallMPI(MPI_Comm_free_keyval(&keyval));
+  while (communicators)
+    PetscCall(try_to_close(communicators, -1));
   PetscCall(PetscCommDestroy(&world));
   return PETSC_SUCCESS;
 }

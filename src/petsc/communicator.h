@@ -1,4 +1,4 @@
-/* The context that the forests of one communicator share, and the lives of its channels. */
+/* The context that the forests of one group of ranks share, and the lives of its channels. */
 #ifndef PCOMM_PETSC_COMMUNICATOR_H
 #define PCOMM_PETSC_COMMUNICATOR_H
 

@@ -321,6 +321,26 @@ static PetscErrorCode subcommunicators(void) {
   return destroy_twins(&whole);
 }
 
+/* They share a context, which goes with the last of them, whichever a rank frees first. */
+static PetscErrorCode communicators_of_one_group(void) {
+  const long contexts = calls.contexts;
+  twins forests[3];
+  for (int i = 0; i < 3; i++) {
+    MPI_Comm comm;
+    PetscCallMPI(MPI_Comm_split(PETSC_COMM_WORLD, 0, -rank, &comm));
+    PetscCall(create_twins(comm, ROWS, 60 + i, &forests[i]));
+    PetscCallMPI(MPI_Comm_free(&comm));
+    PetscCall(repeat(&forests[i], sum_of_reals(false)));
+  }
+  for (int i = 0; i < 2; i++)
+    PetscCall(destroy_twins(&forests[(i + rank) % 2]));
+  PetscCall(repeat(&forests[2], sum_of_reals(true)));
+  EXPECT(calls.contexts == contexts + 1);
+  PetscCall(destroy_twins(&forests[2]));
+  EXPECT(calls.contexts == contexts);
+  return PETSC_SUCCESS;
+}
+
 /* Leaf i of each rank reads root i of the next. The roots move three times, on rank 0 alone. */
 static PetscErrorCode remapped_scatter(void) {
   enum { LENGTH = 24 };
@@ -460,17 +480,24 @@ static PetscErrorCode idle_ranks_stay_away(void) {
   return destroy_twins(&forests);
 }
 
-/* PETSc frees its copy of a communicator with the last object on it. */
+/* PETSc frees its copy of a communicator with the last object on it. The ranks do not meet then, so
+ * the next communicator of their group must take over what is left. */
 static PetscErrorCode barrier_around_destroy(void) {
-  twins forests;
-  MPI_Comm comm;
-  PetscCallMPI(MPI_Comm_split(PETSC_COMM_WORLD, 0, -rank, &comm));
-  PetscCall(create_twins(comm, ROWS, 60, &forests));
-  PetscCall(repeat_until_carried(&forests));
-  if (rank) PetscCallMPI(MPI_Barrier(PETSC_COMM_WORLD));
-  PetscCall(destroy_twins(&forests));
-  if (!rank) PetscCallMPI(MPI_Barrier(PETSC_COMM_WORLD));
-  PetscCallMPI(MPI_Comm_free(&comm));
+  const long contexts = calls.contexts;
+  long channels = 0;
+  for (int round = 0; round < 2; round++) {
+    twins forests;
+    MPI_Comm comm;
+    PetscCallMPI(MPI_Comm_split(PETSC_COMM_WORLD, 0, -rank, &comm));
+    PetscCall(create_twins(comm, ROWS, 60, &forests));
+    PetscCall(repeat_until_carried(&forests));
+    if (!round) channels = calls.channels;
+    EXPECT(calls.contexts == contexts + 1 && calls.channels == channels);
+    if (rank) PetscCallMPI(MPI_Barrier(PETSC_COMM_WORLD));
+    PetscCall(destroy_twins(&forests));
+    PetscCallMPI(MPI_Comm_free(&comm));
+    if (!rank) PetscCallMPI(MPI_Barrier(PETSC_COMM_WORLD));
+  }
   return PETSC_SUCCESS;
 }
 
@@ -513,6 +540,7 @@ static const test orderly[] = {
     TEST(type_after_set_up),
     TEST(channels_do_not_pile_up),
     TEST(subcommunicators),
+    TEST(communicators_of_one_group),
     TEST(remapped_scatter),
     TEST(ghosts_of_a_grid),
 };
