@@ -9,6 +9,10 @@ scripts/test --mpi openmpi --build "$build" -DPCOMM_PETSC=ON \
   -DPCOMM_WERROR=ON -DPCOMM_CUDA=OFF -DPCOMM_SANITIZE=address,undefined \
   -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG=-O1 -- -L petsc -LE gpu
 
+# The step lint has a build for MPICH, which leaves these files out.
+mapfile -t sources < <(git ls-files '*petsc*.c')
+python3 scripts/tidy.py "$build" "${sources[@]}"
+
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cmake --install "$build" --prefix "$scratch" >/dev/null
