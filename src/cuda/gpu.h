@@ -17,9 +17,9 @@ typedef struct pcomm_gpu {
   pcomm_listener listener;
   bool alarm_pinned;
   PCOMM_ARRAY(pcomm_event) spare_events;
-  /* A kernel that waits may keep out others that are needed: those of other ranks under MPS, or of
-   * this rank's other threads and streams. `user` stands for the first of those. */
-  atomic_bool other_ranks, other_streams;
+  /* Whether a kernel that waits may keep out others that are needed: those of other ranks under
+   * MPS, or of this rank's other threads and streams. `user` stands for the first of those. */
+  atomic_bool contended;
   atomic_uintptr_t user;
   /* For gpu/, which fills them in when a channel first needs them. */
   pcomm_kernels kernels;

@@ -35,7 +35,7 @@ static void note_user(pcomm_gpu *gpu, pcomm_stream stream) {
   static _Thread_local char thread;
   uintptr_t user = (uintptr_t)&thread ^ (uintptr_t)stream, first = 0;
   if (!atomic_compare_exchange_strong(&gpu->user, &first, user) && first != user)
-    gpu->other_streams = true;
+    gpu->contended = true;
 }
 
 /* For a stream that may not be the last launch's. */

@@ -64,15 +64,14 @@ void pcomm_gpu_choose_wait(pcomm_channel_info *info) {
   const bool in_stream =
       wish == PCOMM_GPU_WAIT_STREAM || (wish == PCOMM_GPU_WAIT_AUTO && time_sliced);
   info->gated = wish == PCOMM_GPU_WAIT_HOST || (in_stream && gpu->device.stream_memory);
-  if (info->sharers > 1) gpu->other_ranks = true;
+  if (info->sharers > 1) gpu->contended = true;
   if (wish != PCOMM_GPU_WAIT_HOST) gpu->listener.advice = stall_advice(info);
 }
 
 static pcomm_status launch(gpu_mover *self, pcomm_phases phases, uint32_t blocks,
                            pcomm_stream stream) {
   /* Fewer blocks take longer, so they give way early only if something may need their room. */
-  if (self->gpu->other_ranks || self->gpu->other_streams)
-    self->program.first_patience = self->sizing.short_patience;
+  if (self->gpu->contended) self->program.first_patience = self->sizing.short_patience;
   return pcomm_launch_round(&self->gpu->kernels, &self->program, self->shifts, phases, blocks,
                             self->early, stream);
 }
@@ -112,9 +111,7 @@ static pcomm_status exchange(pcomm_mover *mover, pcomm_stream stream) {
   gpu_mover *self = (gpu_mover *)mover;
   uint32_t blocks = self->sizing.most_blocks;
   if (self->aliased) self->program.separate = *self->aliased;
-  /* A wait that launches early would take the room of other streams' starts. */
-  const bool apart = self->sizing.large && !self->gpu->other_streams;
-  if (!self->gates.count && !apart && (blocks == 1 || !self->program.separate))
+  if (!self->gates.count && !self->sizing.large && (blocks == 1 || !self->program.separate))
     return launch(self, PCOMM_PHASE_BOTH, blocks, stream);
   PCOMM_TRY(start(mover, stream));
   return wait(mover, stream);
