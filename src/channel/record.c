@@ -16,7 +16,7 @@ pcomm_status pcomm_record_begin(pcomm_channel *channel, const char *call, pcomm_
 
 void pcomm_record_discard(pcomm_channel *channel, pcomm_mark mark) {
   while (channel->messages.count > mark.messages)
-    pcomm_layout_free(&channel->messages.at[--channel->messages.count].buffer.layout);
+    pcomm_layout_discard(&channel->messages.at[--channel->messages.count].buffer.layout);
   while (channel->claims.count > mark.claims)
     pcomm_layout_free(&channel->claims.at[--channel->claims.count].layout);
   while (channel->tasks.count > mark.tasks) {
@@ -115,11 +115,11 @@ static pcomm_status record(pcomm_channel *channel, MPI_Op op, pcomm_message *mes
 }
 
 pcomm_status pcomm_record_view(pcomm_channel *channel, const pcomm_view *view, MPI_Op op,
-                               pcomm_message message) {
-  const uint8_t movable = message.buffer.movable;
-  PCOMM_TRY(pcomm_buffer_from_view(view, &message.buffer));
-  message.buffer.movable = movable;
-  return record(channel, op, &message);
+                               pcomm_message *message) {
+  const uint8_t movable = message->buffer.movable;
+  PCOMM_TRY(pcomm_buffer_from_view(view, &message->buffer));
+  message->buffer.movable = movable;
+  return record(channel, op, message);
 }
 
 /* ---- The tagged init calls ---- */
@@ -156,7 +156,7 @@ static pcomm_status record_request(pcomm_channel *channel, const request *asked)
   PCOMM_TRY(check_envelope(channel->info.context, asked));
   pcomm_message message = {.is_send = asked->is_send, .peer = asked->peer, .tag = asked->tag};
   MPI_Op op = asked->accumulates ? asked->op : MPI_OP_NULL;
-  if (asked->has_view) return pcomm_record_view(channel, asked->view, op, message);
+  if (asked->has_view) return pcomm_record_view(channel, asked->view, op, &message);
   message.is_slot = asked->is_slot;
   PCOMM_TRY(
       asked->is_slot

@@ -35,7 +35,7 @@ pcomm_status pcomm_record_message(pcomm_channel *channel, pcomm_message *message
  * `peer`, `tag` and, if wanted, `exact`; and `buffer.movable` if the view is part of a larger one.
  */
 pcomm_status pcomm_record_view(pcomm_channel *channel, const pcomm_view *view, MPI_Op op,
-                               pcomm_message message);
+                               pcomm_message *message);
 
 /* Enters a buffer into commit's overlap check. It takes over the layout, even if it fails.
  * `what` is static text, such as "the result of an allreduce". */

@@ -50,7 +50,11 @@ pcomm_status pcomm_buffer_from_view(const pcomm_view *view, pcomm_buffer *buffer
   PCOMM_TRY(pcomm_view_check(view));
   buffer->space = view->space;
   buffer->shape.is_array = view->rank > 1;
-  PCOMM_TRY(pcomm_datatype_decode(view->type, &buffer->layout, &buffer->element, &extent));
+  /* A halo has dozens of views, and usually of plain numbers. */
+  if (pcomm_element_of(view->type, &buffer->element))
+    buffer->layout.bytes = buffer->layout.item = (uint64_t)(extent = buffer->element.size);
+  else
+    PCOMM_TRY(pcomm_datatype_decode(view->type, &buffer->layout, &buffer->element, &extent));
   return place(buffer, view->data, take_shape(view, extent, buffer));
 }
 

@@ -3,10 +3,14 @@
 
 #include <stdlib.h>
 
-void pcomm_layout_free(pcomm_layout *layout) {
+void pcomm_layout_discard(const pcomm_layout *layout) {
   free(layout->offset);
   free(layout->start);
   free(layout->spacing);
+}
+
+void pcomm_layout_free(pcomm_layout *layout) {
+  pcomm_layout_discard(layout);
   *layout = pcomm_layout_contiguous(layout->base, 0);
 }
 

@@ -25,7 +25,9 @@ static inline pcomm_layout pcomm_layout_contiguous(uintptr_t base, uint64_t byte
 /* Makes the layout `count` copies of itself, `stride` bytes apart. */
 pcomm_status pcomm_layout_repeat(pcomm_layout *layout, uint64_t count, int64_t stride);
 pcomm_status pcomm_layout_clone(const pcomm_layout *from, pcomm_layout *to);
+/* The first leaves an empty layout. The second is quicker, for one that is never used again. */
 void pcomm_layout_free(pcomm_layout *layout);
+void pcomm_layout_discard(const pcomm_layout *layout);
 
 /* ---- Lists: list.c ---- */
 

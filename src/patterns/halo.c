@@ -77,32 +77,33 @@ static int neighbour(const halo *self, const int *step, int sign) {
   return rank;
 }
 
-/* The ghosts on the side that `sign` times `step` points to, or the owned cells next to them. */
-static pcomm_view border(const halo *self, const int *step, int sign, bool ghosts) {
-  pcomm_view view = *self->field;
+/* Cuts a copy of the field's view down to the ghosts on the side that `sign` times `step` points
+ * to, or to the owned cells next to them. */
+static void cut_border(const halo *self, const int *step, int sign, bool ghosts, pcomm_view *view) {
+  const pcomm_view *field = self->field;
   uint64_t first = 0; /* in elements; it wraps if strides are negative */
   for (int d = 0; d < self->dims; d++) {
-    size_t width = (size_t)self->width[d], extent = view.extent[d], inset = ghosts ? 0 : width;
+    size_t width = (size_t)self->width[d], extent = field->extent[d], inset = ghosts ? 0 : width;
     size_t begin = !step[d] ? width : sign * step[d] < 0 ? inset : extent - inset - width;
-    first += begin * (uint64_t)view.stride[d];
-    view.extent[d] = step[d] ? width : extent - 2 * width;
+    first += begin * (uint64_t)field->stride[d];
+    view->extent[d] = step[d] ? width : extent - 2 * width;
   }
-  view.data = (void *)((uintptr_t)view.data + first * (uint64_t)self->element_extent);
-  return view;
+  view->data = (void *)((uintptr_t)field->data + first * (uint64_t)self->element_extent);
 }
 
+/* One `message` serves every direction, since it is large to clear. */
 static pcomm_status record_direction(pcomm_channel *channel, const halo *self, const int *step,
-                                     int direction) {
-  bool reverse = self->op != MPI_OP_NULL;
+                                     int direction, pcomm_message *message) {
+  const bool reverse = self->op != MPI_OP_NULL;
+  pcomm_view view = *self->field;
   for (int sign = 1; sign >= -1; sign -= 2) {
-    pcomm_message message = {.buffer.movable = self->movable,
-                             .is_send = sign > 0,
-                             .peer = neighbour(self, step, sign),
-                             .exact = true,
-                             .signature = reverse,
-                             .tag = PCOMM_TAG_HALO - direction};
-    pcomm_view view = border(self, step, sign, message.is_send == reverse);
-    PCOMM_TRY(pcomm_record_view(channel, &view, message.is_send ? MPI_OP_NULL : self->op, message));
+    message->buffer.movable = self->movable;
+    message->is_send = sign > 0;
+    message->peer = neighbour(self, step, sign);
+    message->tag = PCOMM_TAG_HALO - direction;
+    cut_border(self, step, sign, message->is_send == reverse, &view);
+    PCOMM_TRY(
+        pcomm_record_view(channel, &view, message->is_send ? MPI_OP_NULL : self->op, message));
   }
   return PCOMM_OK;
 }
@@ -113,6 +114,7 @@ static pcomm_status record_halo(pcomm_channel *channel, halo *self, pcomm_stenci
     return PCOMM_FAIL(PCOMM_ERR_ARG, "the stencil, %d, is not a pcomm_stencil", (int)stencil);
   PCOMM_TRY(read_grid(self));
   PCOMM_TRY(check_widths(self));
+  pcomm_message message = {.exact = true, .signature = self->op != MPI_OP_NULL};
   int directions = 1;
   for (int d = 0; d < self->dims; d++)
     directions *= 3;
@@ -126,7 +128,7 @@ static pcomm_status record_halo(pcomm_channel *channel, halo *self, pcomm_stenci
       empty |= step[d] && !self->width[d];
     }
     if (moves && !empty && (moves == 1 || stencil == PCOMM_STENCIL_BOX))
-      PCOMM_TRY(record_direction(channel, self, step, direction));
+      PCOMM_TRY(record_direction(channel, self, step, direction, &message));
   }
   return PCOMM_OK;
 }
