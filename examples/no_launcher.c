@@ -31,9 +31,7 @@ static void read_id(const char *path, pcomm_id *id) {
     if (!file) continue;
     const int whole = fgets(id->text, sizeof id->text, file) && strchr(id->text, '\n');
     fclose(file);
-    if (!whole) continue;
-    id->text[strcspn(id->text, "\r\n")] = 0;
-    return;
+    if (whole) return;
   }
   fail("no_launcher: rank 0 has written no id in a minute");
 }

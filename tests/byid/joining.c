@@ -67,13 +67,7 @@ TEST(a_damaged_id_is_refused_and_the_good_one_still_serves) {
       FAILS(PCOMM_ERR_ARG, join(&bad, test_rank, test_size, NULL));
       ERROR_SAYS("cut short or changed");
     }
-  static const char *const padding[][2] = {{" ", ""}, {"", "\n"}, {"", "\r\n"}, {"\t", "  "}};
   pcomm_id bad;
-  for (size_t i = 0; i < TEST_COUNT(padding); i++) {
-    sprintf(bad.text, "%s%.200s%s", padding[i][0], id.text, padding[i][1]);
-    FAILS(PCOMM_ERR_ARG, join(&bad, test_rank, test_size, NULL));
-    ERROR_SAYS("blanks or a line's end");
-  }
   memset(bad.text, 'a', sizeof bad.text);
   FAILS(PCOMM_ERR_ARG, join(&bad, test_rank, test_size, NULL));
   FAILS(PCOMM_ERR_ARG, join(&(pcomm_id){""}, test_rank, test_size, NULL));
@@ -87,6 +81,15 @@ TEST(a_damaged_id_is_refused_and_the_good_one_still_serves) {
     ERROR_SAYS("another process has made it");
   }
   OK(join(&id, test_rank, test_size, NULL));
+  use_and_free();
+}
+
+TEST_LOOP(blanks_and_a_lines_end_around_an_id_are_dropped, 3) {
+  static const char *const padding[][2] = {{"", "\n"}, {"", "\r\n"}, {"\t ", "  "}};
+  const pcomm_id id = test_id(MPI_COMM_WORLD);
+  pcomm_id padded;
+  sprintf(padded.text, "%s%.200s%s", padding[_i][0], id.text, padding[_i][1]);
+  OK(join(&padded, test_rank, test_size, NULL));
   use_and_free();
 }
 

@@ -169,7 +169,7 @@ pcomm_status pcomm_id_claim(const pcomm_rendezvous *rendezvous, int *listener) {
 
 static bool has_checksum(const char *text, size_t length) {
   char wanted[CHECKSUM_LENGTH + 1];
-  if (length < CHECKSUM_LENGTH || length == PCOMM_ID_BYTES) return false;
+  if (length < CHECKSUM_LENGTH) return false;
   length -= CHECKSUM_LENGTH;
   (void)snprintf(wanted, sizeof wanted, CHECKSUM, (uint32_t)pcomm_hash(0, text, length));
   return !strcmp(text + length, wanted);
@@ -189,12 +189,16 @@ static bool read_fields(const char *text, pcomm_rendezvous *out) {
 }
 
 pcomm_status pcomm_id_parse(const pcomm_id *id, pcomm_rendezvous *rendezvous) {
-  const size_t length = strnlen(id->text, sizeof id->text);
-  if (!length) return PCOMM_FAIL(PCOMM_ERR_ARG, "the id is empty");
-  if (isspace((unsigned char)id->text[0]) || isspace((unsigned char)id->text[length - 1]))
-    return PCOMM_FAIL(PCOMM_ERR_ARG,
-                      "the id has blanks or a line's end around it; pass the word alone");
-  if (has_checksum(id->text, length) && read_fields(id->text, rendezvous)) return PCOMM_OK;
+  const char *begin = id->text, *end = begin + strnlen(id->text, sizeof id->text);
+  /* One that was read from a file may have a line's end. */
+  while (begin < end && isspace((unsigned char)*begin))
+    begin++;
+  while (begin < end && isspace((unsigned char)end[-1]))
+    end--;
+  if (begin == end) return PCOMM_FAIL(PCOMM_ERR_ARG, "the id is empty");
+  char word[PCOMM_ID_BYTES + 1] = "";
+  memcpy(word, begin, (size_t)(end - begin));
+  if (has_checksum(word, strlen(word)) && read_fields(word, rendezvous)) return PCOMM_OK;
   return PCOMM_FAIL(PCOMM_ERR_ARG,
                     "the id is not as pcomm_id_create made it: it has been cut short "
                     "or changed");
