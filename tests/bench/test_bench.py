@@ -131,7 +131,8 @@ def saved(rows, separator=",", number=str):
 
 
 def stored(name):
-    with (REPORT.parents[1] / "docs/results" / name).open(encoding="utf-8") as file:
+    """A file that version 0.2 wrote."""
+    with (Path(__file__).parent / "format1" / name).open(encoding="utf-8") as file:
         return list(csv.reader(file))
 
 
@@ -198,9 +199,19 @@ class Report(unittest.TestCase):
             self.assertIn(f"{folder}-projection.svg", charts)
             self.assertIn(f"{folder}-run-device-halo.svg", charts)
 
+    def test_an_examples_stored_times_are_read(self):
+        text = report(saved(stored("cg-2-openmpi.csv")))[0].stdout
+        self.assertIn("| cg | 2 | 63.6 | 26.9 | 2.36× |", text)
+
+    def test_the_manuals_results_are_read(self):
+        files = list((REPORT.parents[1] / "docs/results").glob("*.csv"))
+        sources = {case.source for case in results.read(files)}
+        self.assertTrue(files)
+        self.assertEqual(sources, {file.name for file in files})
+
     def test_one_contender_alone_gives_a_table(self):
         header, *rows = stored("halo-2-openmpi.csv")
-        rows += stored("messages-openmpi.csv")[1:] + stored("host-openmpi.csv")[1:]
+        rows += stored("host-rest-openmpi.csv")[1:]
         for name in ("pcomm", "pcomm-types", "mpi-pinned"):
             with self.subTest(name):
                 kept = [row for row in rows if row[header.index("contender")] == name]
