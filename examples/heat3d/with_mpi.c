@@ -13,25 +13,35 @@ static bool is_to_self(const heat *h, int n) {
   return h->block.ranks[n / 2] == 1;
 }
 
-static void halo_create(const heat *h, mpi_halo *halo) {
+/* One message each way, which begins with face `n`. */
+static void add_requests(const heat *h, mpi_halo *halo, int n, int count) {
   MPI_Comm comm = h->block.comm;
+  void *in = halo->faces.in[n].buffer, *out = halo->faces.out[n].buffer;
+  int source, dest;
+  MPI_Cart_shift(comm, n / 2, n % 2 ? 1 : -1, &source, &dest);
+  MPI_Recv_init(in, count, MPI_DOUBLE, source, n, comm, &halo->requests[halo->count++]);
+  MPI_Send_init(out, count, MPI_DOUBLE, dest, n, comm, &halo->requests[halo->count++]);
+}
+
+/* A dimension's two faces lie together, and travel as one message if they have one peer. */
+static void halo_create(const heat *h, mpi_halo *halo) {
   *halo = (mpi_halo){0};
-  for (int n = 0, source, dest; n < 6; n++) {
-    int count = volume(h->edges.boxes[n]);
+  for (int n = 0; n < 6; n += 2) {
+    int count = volume(h->edges.boxes[n]), ranks = h->block.ranks[n / 2];
     void *(*alloc)(size_t) = is_to_self(h, n) ? device.alloc : device.alloc_pinned;
-    void *in = halo->faces.in[n].buffer = alloc((size_t)count * sizeof(double));
-    void *out = halo->faces.out[n].buffer = alloc((size_t)count * sizeof(double));
-    if (is_to_self(h, n)) continue;
-    MPI_Cart_shift(comm, n / 2, n % 2 ? 1 : -1, &source, &dest);
-    MPI_Recv_init(in, count, MPI_DOUBLE, source, n, comm, &halo->requests[halo->count++]);
-    MPI_Send_init(out, count, MPI_DOUBLE, dest, n, comm, &halo->requests[halo->count++]);
+    double *in = halo->faces.in[n].buffer = alloc(2 * (size_t)count * sizeof(double));
+    double *out = halo->faces.out[n].buffer = alloc(2 * (size_t)count * sizeof(double));
+    halo->faces.in[n + 1].buffer = in + count;
+    halo->faces.out[n + 1].buffer = out + count;
+    if (ranks > 1) add_requests(h, halo, n, ranks == 2 ? 2 * count : count);
+    if (ranks > 2) add_requests(h, halo, n + 1, count);
   }
 }
 
 static void halo_free(mpi_halo *halo) {
   for (int i = 0; i < halo->count; i++)
     MPI_Request_free(&halo->requests[i]);
-  for (int n = 0; n < 6; n++) {
+  for (int n = 0; n < 6; n += 2) {
     device.release(halo->faces.in[n].buffer);
     device.release(halo->faces.out[n].buffer);
   }
