@@ -8,8 +8,13 @@
 #define NETWORK_BLOCKS 16
 #define NEAR_BYTES_PER_FAR 4
 /* From this many bytes sent on one GPU, a wait that runs beside its start is quicker than one
- * kernel for both, and the round outlasts the second launch. */
+ * kernel for both, and the round outlasts the second launch. That comes sooner for contiguous
+ * messages among more than two ranks of a GPU. */
 #define LARGE_ROUND_BYTES (UINT64_C(8) << 20)
+#define LARGE_CONTIGUOUS_BYTES (UINT64_C(3) << 20)
+/* A start that copies more than this many times as much within its rank is only hindered by a wait
+ * beside it. */
+#define MOST_SELF_RATIO 3
 
 #define SHORT_PATIENCE_NS 32000
 #define LONG_PATIENCE_NS 20000000
@@ -39,10 +44,20 @@ static uint64_t bytes_sent(const pcomm_links *links, pcomm_route_id route) {
   return bytes;
 }
 
-/* A start that mostly copies within its rank is only hindered by a wait beside it. */
+static bool all_contiguous(const pcomm_links *links) {
+  for (size_t l = 0; l < links->count; l++)
+    for (size_t m = 0; m < links->at[l]->count; m++)
+      if (!links->at[l]->messages[m]->contiguous) return false;
+  return true;
+}
+
 static bool is_large(const pcomm_channel_info *info, const pcomm_links *links) {
-  const uint64_t bytes = bytes_sent(links, PCOMM_ROUTE_MEMORY);
-  return info->sharers * bytes >= LARGE_ROUND_BYTES && bytes >= bytes_sent(links, PCOMM_ROUTE_SELF);
+  const uint64_t away = bytes_sent(links, PCOMM_ROUTE_MEMORY);
+  const uint64_t own = bytes_sent(links, PCOMM_ROUTE_SELF);
+  const uint64_t all = info->sharers * (away + own);
+  if (own > MOST_SELF_RATIO * away) return false;
+  return all >= LARGE_ROUND_BYTES ||
+         (all > LARGE_CONTIGUOUS_BYTES && info->sharers > 2 && all_contiguous(links));
 }
 
 /* A step that the network holds up gains nothing by more blocks than its other bytes need in that
