@@ -29,9 +29,14 @@ pcomm_status pcomm_handle_build(pcomm_channel *channel) {
   pcomm_arena *arena = &channel->info.arena;
   if (!channel->binding.steps.count || channel->binding.blocks) return PCOMM_OK;
   /* From the last, so that each can point to the next. */
+  pcomm_step *steps = channel->binding.steps.at;
+  bool small = !channel->tasks.count;
   for (size_t step = channel->binding.steps.count; --step > 0;) {
     const pcomm_program program = program_of(channel, step);
     PCOMM_TRY(pcomm_arena_upload(arena, &program, sizeof program, &channel->second_step));
+    small = small && pcomm_gpu_is_small_step(steps[step].movers[0]);
+    if (small && pcomm_gpu_is_small_step(steps[step - 1].movers[0]))
+      steps[step - 1].joins = channel->second_step;
   }
   size_t count = channel->messages.count;
   pcomm_part *parts;

@@ -3,6 +3,7 @@
 
 #include "base/pause.h"
 #include "base/trace.h"
+#include "gpu/mover.h"
 
 #define LONGEST_GAP_NS 2000000
 
@@ -33,8 +34,11 @@ PCOMM_INLINE pcomm_status run_step(const pcomm_step *step, pcomm_stream stream) 
 }
 
 static pcomm_status run_from(pcomm_channel *channel, size_t first, pcomm_stream stream) {
-  for (size_t s = first; s < channel->binding.steps.count; s++)
-    PCOMM_TRY(run_step(&channel->binding.steps.at[s], stream));
+  for (size_t s = first; s < channel->binding.steps.count; s++) {
+    const pcomm_step *step = &channel->binding.steps.at[s];
+    if (step->joins) return pcomm_gpu_run_steps(step->movers[0], step->joins, stream);
+    PCOMM_TRY(run_step(step, stream));
+  }
   return PCOMM_OK;
 }
 

@@ -52,7 +52,7 @@ typedef struct {
 
 /* A device's kernels for rounds: see gpu/kernels.h. */
 typedef struct {
-  struct CUfunc_st *round[11]; /* as gpu/kernels.cu lists them */
+  struct CUfunc_st *round[12]; /* as gpu/kernels.cu lists them */
   bool early;                  /* they can use programmatic dependent launch */
 } pcomm_kernels;
 

@@ -6,8 +6,8 @@
 
 #define THREADS (PCOMM_BLOCK_TEAMS * LANES)
 #define TRACED 0U
-#define MISALIGNED 4U /* beside the phases: a movable has moved by a part of a word */
-#define SIGNALS 10    /* its place among the kernels */
+#define MISALIGNED 4U         /* beside the phases: a movable has moved by a part of a word */
+enum { SIGNALS = 10, STEPS }; /* their places among the kernels */
 
 static_assert(sizeof(pcomm_tile) == LANES * sizeof(uint32_t), "a warp loads a tile in one access");
 
@@ -95,17 +95,13 @@ static __device__ __forceinline__ const pcomm_shifts *address_of(const no_shifts
   return NULL;
 }
 
-/* Every block does all its sends before it waits for anything. Each set of phases has a kernel with
- * only its own code, and no tracing; the TRACED one does any, as `asked`. Programs that have
- * moved have kernels of their own, and so do those that count. */
-template <uint32_t fixed, class Shifts, bool counts = false>
-static __global__ void __launch_bounds__(THREADS, 3)
-    pcomm_round(const __grid_constant__ pcomm_program program, uint32_t asked,
-                const __grid_constant__ Shifts given) {
+/* A block's share of one step. It does all its sends before it waits for anything. */
+template <uint32_t fixed, bool counts>
+static __device__ __forceinline__ void run_step(const pcomm_program &program, uint32_t asked,
+                                                const pcomm_shifts *shifts, bool separate) {
   __shared__ pcomm_tile cache[2][PCOMM_BLOCK_TEAMS];
   __shared__ uint64_t shared_round;
   const bool traced = fixed == TRACED;
-  const pcomm_shifts *shifts = address_of(given);
   const uint32_t phases = traced ? asked : fixed;
   const pcomm_team team = {threadIdx.x % LANES, LANES};
   const uint32_t first = team_number(blockIdx.x), teams = gridDim.x * PCOMM_BLOCK_TEAMS;
@@ -163,11 +159,37 @@ static __global__ void __launch_bounds__(THREADS, 3)
     if (!waits) return;
     if (starts && blockIdx.x == 0 && threadIdx.x == THREADS - 1)
       pcomm_round_take_all(&program, PCOMM_TICKETS_WAIT, round);
-    if (starts && program.separate)
-      __syncthreads(); /* such a program is fused only in a single block */
+    if (starts && separate) __syncthreads(); /* such a program is fused only in a single block */
     receive_all<counts>(program, shifts, aligned, program.receives + first, receive, waiter, team);
   }
   if (eager) await_predecessor();
+}
+
+/* Each set of phases has a kernel with only its own code, and no tracing; the TRACED one does any,
+ * as `asked`. Programs that have moved have kernels of their own, and so do those that count. */
+template <uint32_t fixed, class Shifts, bool counts = false>
+static __global__ void __launch_bounds__(THREADS, 3)
+    pcomm_round(const __grid_constant__ pcomm_program program, uint32_t asked,
+                const __grid_constant__ Shifts given) {
+  run_step<fixed, counts>(program, asked, address_of(given), program.separate);
+}
+
+/* One block runs `first`, and the steps that follow from it. Each is fetched during the one before.
+ */
+static __global__ void __launch_bounds__(THREADS)
+    pcomm_steps(const __grid_constant__ pcomm_program first, uint32_t asked,
+                const __grid_constant__ pcomm_shifts shifts) {
+  __shared__ pcomm_program step;
+  const bool copies = threadIdx.x < sizeof step / sizeof(pcomm_word8);
+  uint64_t word = copies ? ((const pcomm_word8 *)&first)[threadIdx.x] : 0;
+  for (bool more = true; more;) {
+    if (copies) ((pcomm_word8 *)&step)[threadIdx.x] = word;
+    __syncthreads();
+    more = step.next != NULL;
+    if (copies && more) word = ((const pcomm_word8 *)step.next)[threadIdx.x];
+    run_step<PCOMM_PHASE_BOTH, false>(step, asked, &shifts, true);
+    __syncthreads();
+  }
 }
 
 /* A whole round of a program that has `only_signals`, in one warp and in straight-line code. It
@@ -215,7 +237,8 @@ pcomm_status pcomm_kernels_load(pcomm_kernels *kernels) {
                           (const void *)pcomm_round<PCOMM_PHASE_START, pcomm_shifts, true>,
                           (const void *)pcomm_round<PCOMM_PHASE_WAIT, pcomm_shifts, true>,
                           (const void *)pcomm_round<PCOMM_PHASE_BOTH, pcomm_shifts, true>,
-                          (const void *)pcomm_signals};
+                          (const void *)pcomm_signals,
+                          (const void *)pcomm_steps};
   static_assert(sizeof rounds == sizeof kernels->round, "each has its place");
   cudaFuncAttributes attributes = {};
   int driver = 0;
@@ -235,7 +258,7 @@ pcomm_status pcomm_kernels_load(pcomm_kernels *kernels) {
 pcomm_status pcomm_launch_round(const pcomm_kernels *kernels, const pcomm_program *program,
                                 const pcomm_shifts *shifts, pcomm_phases phases, uint32_t blocks,
                                 bool early, pcomm_stream stream) {
-  const uint64_t moved = pcomm_shift_bits(program, shifts);
+  const uint64_t moved = program->flexible ? pcomm_shift_bits(shifts) : 0;
   uint32_t bits = phases | (moved % 8 ? MISALIGNED : 0);
   void *arguments[] = {(void *)program, &bits, (void *)shifts};
   if (program->only_signals && phases == PCOMM_PHASE_BOTH && !program->tracer)
@@ -243,6 +266,13 @@ pcomm_status pcomm_launch_round(const pcomm_kernels *kernels, const pcomm_progra
   const uint32_t family = pcomm_takes_shifts(program, moved, phases) + program->counts;
   const uint32_t number = program->tracer ? TRACED : phases + family * PCOMM_PHASE_BOTH;
   return pcomm_cuda_launch(kernels->round[number], blocks, THREADS, early, arguments, stream);
+}
+
+pcomm_status pcomm_launch_steps(const pcomm_kernels *kernels, const pcomm_program *first,
+                                const pcomm_shifts *shifts, bool early, pcomm_stream stream) {
+  uint32_t bits = pcomm_shift_bits(shifts) % 8 ? MISALIGNED : 0;
+  void *arguments[] = {(void *)first, &bits, (void *)shifts};
+  return pcomm_cuda_launch(kernels->round[STEPS], 1, THREADS, early, arguments, stream);
 }
 
 pcomm_status pcomm_launch_probe(const pcomm_program *program, pcomm_probe_answer *answer,

@@ -19,9 +19,9 @@ extern "C" {
 typedef enum { PCOMM_PHASE_START = 1, PCOMM_PHASE_WAIT = 2, PCOMM_PHASE_BOTH = 3 } pcomm_phases;
 
 /* The bits that are set in any of the shifts. */
-static inline uint64_t pcomm_shift_bits(const pcomm_program *program, const pcomm_shifts *shifts) {
+static inline uint64_t pcomm_shift_bits(const pcomm_shifts *shifts) {
   uint64_t bits = 0;
-  for (int i = 0; program->flexible && i < PCOMM_MOST_MOVABLES; i++)
+  for (int i = 0; i < PCOMM_MOST_MOVABLES; i++)
     bits |= (uint64_t)shifts->by[i];
   return bits;
 }
@@ -47,6 +47,11 @@ pcomm_status pcomm_kernels_load(pcomm_kernels *kernels);
 pcomm_status pcomm_launch_round(const pcomm_kernels *kernels, const pcomm_program *program,
                                 const pcomm_shifts *shifts, pcomm_phases phases, uint32_t blocks,
                                 bool early, pcomm_stream stream);
+
+/* Both phases of `first` and of each step that follows from it, in one block. None may be traced or
+ * counted. */
+pcomm_status pcomm_launch_steps(const pcomm_kernels *kernels, const pcomm_program *first,
+                                const pcomm_shifts *shifts, bool early, pcomm_stream stream);
 
 /* Finds out what the open round still waits for. `answer` is pinned. */
 pcomm_status pcomm_launch_probe(const pcomm_program *program, pcomm_probe_answer *answer,

@@ -14,6 +14,11 @@ pcomm_status pcomm_launch_round(const pcomm_kernels *kernels, const pcomm_progra
   return PCOMM_ERR_UNSUPPORTED;
 }
 
+pcomm_status pcomm_launch_steps(const pcomm_kernels *kernels, const pcomm_program *first,
+                                const pcomm_shifts *shifts, bool early, pcomm_stream stream) {
+  return PCOMM_ERR_UNSUPPORTED;
+}
+
 pcomm_status pcomm_launch_probe(const pcomm_program *program, pcomm_probe_answer *answer,
                                 uint64_t number, pcomm_stream stream) {
   return PCOMM_ERR_UNSUPPORTED;

@@ -260,3 +260,17 @@ pcomm_status pcomm_gpu_mover(pcomm_channel_info *info, const pcomm_links *links,
 const pcomm_program *pcomm_gpu_program(const pcomm_mover *mover) {
   return &((const gpu_mover *)mover)->program;
 }
+
+bool pcomm_gpu_is_small_step(const pcomm_mover *mover) {
+  const gpu_mover *self = (const gpu_mover *)mover;
+  return self->sizing.most_blocks == 1 && !self->gates.count && !self->program.tracer &&
+         !self->program.counts;
+}
+
+pcomm_status pcomm_gpu_run_steps(const pcomm_mover *mover, const pcomm_program *next,
+                                 pcomm_stream stream) {
+  const gpu_mover *self = (const gpu_mover *)mover;
+  pcomm_program first = self->program;
+  first.next = next;
+  return pcomm_launch_steps(&self->gpu->kernels, &first, self->shifts, self->early, stream);
+}

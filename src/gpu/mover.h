@@ -19,4 +19,11 @@ pcomm_status pcomm_gpu_mover(pcomm_channel_info *info, const pcomm_links *links,
 
 const pcomm_program *pcomm_gpu_program(const pcomm_mover *mover);
 
+/* Small steps that follow each other can share one launch. */
+bool pcomm_gpu_is_small_step(const pcomm_mover *mover);
+/* Runs the mover's step whole, and then `next`, which is on the device, and the steps that follow
+ * from that. All must be small. */
+pcomm_status pcomm_gpu_run_steps(const pcomm_mover *mover, const pcomm_program *next,
+                                 pcomm_stream stream);
+
 #endif

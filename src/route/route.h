@@ -21,6 +21,8 @@ typedef struct {
   size_t count;
   uint32_t number;
   bool borrows; /* its movers belong to a task, or to the step's first run: do not destroy them */
+  /* If it and all later steps can share one launch: the next one's program, on the device. */
+  const struct pcomm_program *joins;
 } pcomm_step;
 
 /* Zero is an empty one. */

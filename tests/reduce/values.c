@@ -107,7 +107,7 @@ typedef struct {
 
 static contexts open_contexts(int per_node) {
   char settings[80];
-  if (test_on_route("port")) per_node = 1;
+  if (test_on_route("port") && !per_node) per_node = 1;
   const int used = snprintf(settings, sizeof settings, "ranks_per_node=%d", per_node);
   /* A path with only the shm route cannot leave a node. */
   if (per_node && test_on_route("shm")) snprintf(settings + used, 40, " routes=shm,mpi");

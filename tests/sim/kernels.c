@@ -27,7 +27,7 @@ typedef struct {
 static const pcomm_team one_lane = {0, 1};
 
 static const pcomm_shifts *shifts_of(const round_job *job) {
-  const bool moved = pcomm_shift_bits(&job->program, &job->shifts) != 0;
+  const bool moved = job->program.flexible && pcomm_shift_bits(&job->shifts);
   return pcomm_takes_shifts(&job->program, moved, job->phases) ? &job->shifts : NULL;
 }
 
@@ -66,6 +66,12 @@ static void round_kernel(void *arguments) {
     receive(job, round % 2 ? teams - 1 - turn : turn, teams, waiter);
 }
 
+static void steps_kernel(void *arguments) {
+  round_job job = *(const round_job *)arguments;
+  for (round_kernel(&job); job.program.next; round_kernel(&job))
+    job.program = *job.program.next;
+}
+
 static void probe_kernel(void *arguments) {
   const probe_job *job = arguments;
   pcomm_round_answer(&job->program, pcomm_round_first_late(&job->program, 0, 1), job->number,
@@ -97,6 +103,14 @@ pcomm_status pcomm_launch_round(const pcomm_kernels *kernels, const pcomm_progra
   return sim_launch(stream, round_kernel, &job, sizeof job);
 }
 
+pcomm_status pcomm_launch_steps(const pcomm_kernels *kernels, const pcomm_program *first,
+                                const pcomm_shifts *shifts, bool early, pcomm_stream stream) {
+  PCOMM_TRY(sim_call(__func__));
+  if (early && !kernels->early) return SIM_REFUSE("%s cannot launch early here", __func__);
+  round_job job = {*first, *shifts, PCOMM_PHASE_BOTH, 1, early};
+  return sim_launch(stream, steps_kernel, &job, sizeof job);
+}
+
 pcomm_status pcomm_launch_probe(const pcomm_program *program, pcomm_probe_answer *answer,
                                 uint64_t number, pcomm_stream stream) {
   PCOMM_TRY(sim_call(__func__));
@@ -118,7 +132,7 @@ pcomm_status pcomm_launch_stamp(const pcomm_program *program, pcomm_cause cause,
 
 /* Only the kernels of a round have a grid here, or launch early. */
 static const round_job *round_of(const sim_node *node) {
-  return node->run == round_kernel ? node->arguments : NULL;
+  return node->run == round_kernel || node->run == steps_kernel ? node->arguments : NULL;
 }
 
 size_t device_graph_most_blocks(const device_graph *graph) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "support/ring.h"
 #include "types/sums.h"
 
 /* LARGE goes in slices on three ranks or more, and no number of ranks here divides it. */
@@ -36,6 +37,32 @@ TEST_CASE(sums_across_nodes, false, 2, test_size > 2) {
                            : 3);
   pcomm_context *context = test_context_with(MPI_COMM_WORLD, settings);
   run_every_form(context, test_path->memory, test_path->memory);
+  OK(pcomm_context_free(&context));
+}
+
+/* A node's first rank has three steps, and its others two. In the second case the first step has a
+ * large message too, and so a launch of its own. */
+TEST_CASE(small_steps_share_a_launch, false, 2, test_on_route("port") && test_size > 2) {
+  pcomm_context *context = test_context_with(MPI_COMM_WORLD, "ranks_per_node=2 gpu_wait=spin");
+  ring ring = ring_record(context, _i ? 100000 : 8, 0);
+  const sum it = plain_sum(ring.channel, SMALL);
+  OK(pcomm_commit(ring.channel));
+  device_capture_begin(test_stream);
+  OK(pcomm_exchange(ring.channel, test_stream));
+  device_graph *graph = device_capture_end(test_stream);
+  ck_assert_uint_eq(device_graph_kernels(graph), 1 + (size_t)_i);
+  for (int round = 1; round <= 4 * ROUNDS; round++) {
+    fill_sum(&it, round);
+    ring_fill(&ring, round);
+    if (round % 2)
+      device_graph_launch(graph, test_stream);
+    else
+      run_round(ring.channel, round);
+    check_sum(&it, round);
+    ring_expect(&ring, round);
+  }
+  device_graph_destroy(graph);
+  test_finish(&ring.channel);
   OK(pcomm_context_free(&context));
 }
 
