@@ -40,7 +40,16 @@ __host__ __device__
     pcomm_slot_data(const pcomm_slot_handle *handle) {
   /* Both are read first, or a GPU would fetch the chosen one only after the round number. */
   void *const even = handle->after_even, *const odd = handle->after_odd;
-  const uint64_t round = handle->last_round ? *handle->last_round : 0;
+  uint64_t round = 0;
+#ifdef __CUDA_ARCH__
+  /* With no branch, the round number travels beside the kernel's own data. */
+  asm volatile("{ .reg .pred has; setp.ne.u64 has, %1, 0; @has ld.global.u64 %0, [%1]; }"
+               : "+l"(round)
+               : "l"(handle->last_round)
+               : "memory");
+#else
+  if (handle->last_round) round = *handle->last_round;
+#endif
   return round % 2 ? odd : even;
 }
 

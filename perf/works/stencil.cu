@@ -161,8 +161,10 @@ static __global__ void __launch_bounds__(BENCH_THREADS, FULL_OCCUPANCY)
     update(next, u, n, p, faces);
   else if (inside(blockIdx.x, gridDim.x))
     update(next, u, n, p, no_faces{});
+  else if (blockIdx.x == 0)
+    update_end(next, u, n, p, true, faces);
   else
-    update_end(next, u, n, p, blockIdx.x == 0, faces);
+    update_end(next, u, n, p, false, faces);
 }
 
 static __global__ void signal_kernel(const __grid_constant__ bare_faces faces) {
