@@ -9,21 +9,32 @@
 #define CACHE_LINE 64
 /* A large message is cut into about this many tiles, to keep as many warps busy. */
 #define TILES_WANTED 512
+#define SHORT_FETCH_BYTES (64 << 10)
 /* A counted message in host memory has no more tiles, unless they would pass that size. They keep
  * up with PCIe. */
-#define FAR_COUNTED_TILES 64
+#define MOST_PINNED_TILES 64
 #define LARGEST_FAR_TILE (UINT64_C(1) << 29)
 
 static uint32_t power_below(uint64_t number) {
   return UINT32_C(1) << (63 - __builtin_clzll(number));
 }
 
+/* A GPU should fetch each tile of a short message from host memory in one trip over PCIe. A warp
+ * has a quarter as many bytes in flight unless they are contiguous and 16-byte aligned. */
+static bool needs_small_tiles(const pcomm_message *message) {
+  const pcomm_layout *layout = &message->buffer.layout;
+  if (message->is_send || message->side != PCOMM_SIDE_DEVICE || message->counted) return false;
+  return message->bytes <= SHORT_FETCH_BYTES &&
+         !(pcomm_layout_is_contiguous(layout) && pcomm_layout_word(layout) == sizeof(pcomm_pair));
+}
+
 static uint32_t tile_bytes(const pcomm_message *message, pcomm_format format,
                            const pcomm_settings *settings) {
   if (message->packets) return power_below(settings->packet_tile);
   /* A signal costs a fence, so a tile that ends in one should carry more. */
-  bool signalled = format == PCOMM_FORMAT_TILED || format == PCOMM_FORMAT_FLAGGED;
-  uint64_t least = settings->packet_tile * (signalled ? 4 : 1);
+  const bool larger = format == PCOMM_FORMAT_TILED ||
+                      (format == PCOMM_FORMAT_FLAGGED && !needs_small_tiles(message));
+  const uint64_t least = settings->packet_tile * (larger ? 4 : 1);
   const uint64_t even = message->counted ? 0 : message->bytes / TILES_WANTED;
   return power_below(pcomm_min(pcomm_max(even, least), settings->copy_tile));
 }
@@ -32,9 +43,9 @@ uint64_t pcomm_message_tiles(const pcomm_message *message) {
   const pcomm_format format = message->link->wire.format;
   if (!message->counted) return pcomm_max(1, pcomm_div_up(message->bytes, message->tile));
   return format == PCOMM_FORMAT_TILED || format == PCOMM_FORMAT_DIRECT ||
-                 message->bytes > FAR_COUNTED_TILES * LARGEST_FAR_TILE
+                 message->bytes > MOST_PINNED_TILES * LARGEST_FAR_TILE
              ? message->counted_tiles
-             : pcomm_min(message->counted_tiles, FAR_COUNTED_TILES);
+             : pcomm_min(message->counted_tiles, MOST_PINNED_TILES);
 }
 
 /* A program's slot holds its whole capacity, whatever is sent. */
