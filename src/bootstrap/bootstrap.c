@@ -230,14 +230,19 @@ static pcomm_status open_window(pcomm_bootstrap *self) {
   return PCOMM_OK;
 }
 
+/* A short blob goes in chunks that MPI sends with no handshake. Both sizes are powers of two. */
+static size_t chunk_bytes(const pcomm_blob *blob) {
+  return blob->bytes > PCOMM_BOOTSTRAP_CHUNK ? PCOMM_BOOTSTRAP_CHUNK : PCOMM_BOOTSTRAP_CHUNK / 4;
+}
+
 /* Returns once every chunk has been received. */
 static pcomm_status send_blobs(pcomm_context *context, const pcomm_blobs *out, inbox *in) {
   int peers[PCOMM_TRANSFER_WINDOW];
   size_t sent = 0;
   for (const pcomm_blob *blob = out->at; blob < out->at + out->count; blob++)
-    for (size_t at = 0; at < blob->bytes; at += PCOMM_BOOTSTRAP_CHUNK, sent++) {
+    for (size_t at = 0; at < blob->bytes; at += chunk_bytes(blob), sent++) {
       const int transfer = (int)(sent % PCOMM_TRANSFER_WINDOW);
-      const size_t bytes = pcomm_min(PCOMM_BOOTSTRAP_CHUNK, blob->bytes - at);
+      const size_t bytes = pcomm_min(chunk_bytes(blob), blob->bytes - at);
       if (sent >= PCOMM_TRANSFER_WINDOW) PCOMM_TRY(await(context, transfer, peers[transfer], in));
       memcpy(context->bootstrap->buffers[transfer], blob->data + at, bytes);
       CARRY(context, send, transfer, peers[transfer] = blob->peer, in->tag, bytes, true);

@@ -89,6 +89,10 @@ pcomm_status pcomm_record_scratch(pcomm_channel *channel, pcomm_space space, uin
   return PCOMM_OK;
 }
 
+uint32_t pcomm_record_new_group(const pcomm_channel *channel) {
+  return (uint32_t)channel->messages.count + 1;
+}
+
 uint32_t pcomm_record_next_step(const pcomm_channel *channel) {
   return PCOMM_SHARED_STEPS + (uint32_t)channel->schedule.count;
 }

@@ -37,6 +37,9 @@ pcomm_status pcomm_record_message(pcomm_channel *channel, pcomm_message *message
 pcomm_status pcomm_record_view(pcomm_channel *channel, const pcomm_view *view, MPI_Op op,
                                pcomm_message *message);
 
+/* A `group` that none of the messages so far has. */
+uint32_t pcomm_record_new_group(const pcomm_channel *channel);
+
 /* Enters a buffer into commit's overlap check. It takes over the layout, even if it fails.
  * `what` is static text, such as "the result of an allreduce". */
 pcomm_status pcomm_record_claim(pcomm_channel *channel, pcomm_buffer *buffer, pcomm_use use,

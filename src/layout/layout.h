@@ -148,6 +148,9 @@ typedef struct {
   size_t first, second; /* the same, if an access conflicts with itself */
 } pcomm_conflict;
 
+/* False if its strides prove that it holds no byte twice. */
+bool pcomm_layout_may_repeat(const pcomm_layout *layout);
+
 /* Looks for a byte that two accesses share, where their uses do not allow it. Exact.
  * PCOMM_ERR_UNSUPPORTED if that would mean comparing more than PCOMM_LIST_LIMIT blocks. */
 pcomm_status pcomm_find_conflict(const pcomm_access *accesses, size_t count,

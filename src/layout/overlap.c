@@ -98,6 +98,13 @@ static bool ascends(const pcomm_layout *layout) {
   return true;
 }
 
+bool pcomm_layout_may_repeat(const pcomm_layout *layout) {
+  if (ascends(layout)) return false;
+  pcomm_layout straight = *layout;
+  straighten(&straight, PCOMM_USE_WRITE);
+  return !ascends(&straight);
+}
+
 /* ---- Merging block by block ---- */
 
 static int by_address(const void *left, const void *right) {
@@ -329,22 +336,15 @@ static pcomm_layout box_of_run(const pcomm_layout *layout, uint64_t run) {
 }
 
 static footprint footprint_of(const pcomm_layout *layout, size_t index, pcomm_access access) {
-  const pcomm_use use = access.use;
   int64_t low, high;
   pcomm_layout_bounds(layout, &low, &high);
-  footprint made = {layout,
-                    index,
-                    use,
-                    access.group,
-                    false,
-                    layout->base + (uint64_t)low,
-                    layout->base + (uint64_t)high};
-  if (use == PCOMM_USE_WRITE && !ascends(layout)) {
-    pcomm_layout straight = *layout;
-    straighten(&straight, use);
-    made.may_repeat = !ascends(&straight);
-  }
-  return made;
+  return (footprint){layout,
+                     index,
+                     access.use,
+                     access.group,
+                     access.use == PCOMM_USE_WRITE && pcomm_layout_may_repeat(layout),
+                     layout->base + (uint64_t)low,
+                     layout->base + (uint64_t)high};
 }
 
 pcomm_status pcomm_find_conflict(const pcomm_access *accesses, size_t count,

@@ -9,6 +9,7 @@ typedef struct {
   MPI_Op op;              /* MPI_OP_NULL unless ghosts go back to their owners */
   int64_t element_extent; /* in bytes */
   uint8_t movable;        /* the whole field's */
+  bool may_repeat;        /* two of the field's elements may share a byte */
   int dims;
   int size[PCOMM_MAX_RANK], periodic[PCOMM_MAX_RANK], place[PCOMM_MAX_RANK];
 } halo;
@@ -55,6 +56,7 @@ static pcomm_status read_field(const pcomm_channel *channel, halo *self) {
   MPI_Count lower, extent;
   PCOMM_TRY(pcomm_buffer_from_view(self->field, &whole));
   const pcomm_status found = pcomm_movable_find(channel, &whole);
+  self->may_repeat = !whole.layout.bytes || pcomm_layout_may_repeat(&whole.layout);
   pcomm_layout_free(&whole.layout);
   PCOMM_TRY(found);
   self->movable = whole.movable;
@@ -115,6 +117,8 @@ static pcomm_status record_halo(pcomm_channel *channel, halo *self, pcomm_stenci
   PCOMM_TRY(read_grid(self));
   PCOMM_TRY(check_widths(self));
   pcomm_message message = {.exact = true, .signature = self->op != MPI_OP_NULL};
+  /* Ghosts lie apart from each other and from what is sent, so commit need not compare them. */
+  if (self->op == MPI_OP_NULL && !self->may_repeat) message.group = pcomm_record_new_group(channel);
   int directions = 1;
   for (int d = 0; d < self->dims; d++)
     directions *= 3;

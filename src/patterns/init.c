@@ -175,7 +175,7 @@ static pcomm_status record_accumulate(const recorder *self) {
   return record_flow(self, PCOMM_FLOW_RESULT, PCOMM_OP_NONE);
 }
 
-static pcomm_status record(recorder *self, bool accumulates, const pcomm_mark *mark) {
+static pcomm_status record(recorder *self, bool accumulates) {
   if (!self->pattern) return PCOMM_FAIL(PCOMM_ERR_ARG, "pattern is NULL");
   if (self->pattern->context != pcomm_channel_context(self->channel))
     return PCOMM_FAIL(PCOMM_ERR_ARG, "the pattern and the channel belong to different contexts");
@@ -195,14 +195,14 @@ static pcomm_status record(recorder *self, bool accumulates, const pcomm_mark *m
       (pcomm_message){.exact = true,
                       .tag = accumulates ? PCOMM_TAG_PATTERN_ACCUMULATE : PCOMM_TAG_PATTERN_HALO,
                       .signature = signature_of(self),
-                      .group = accumulates ? (uint32_t)mark->messages + 1 : 0};
+                      .group = accumulates ? pcomm_record_new_group(self->channel) : 0};
   return accumulates ? record_accumulate(self) : record_flow(self, PCOMM_FLOW_HALO, PCOMM_OP_NONE);
 }
 
 static pcomm_status init(const char *call, recorder self, bool accumulates) {
   pcomm_mark mark;
   PCOMM_TRY(pcomm_record_begin(self.channel, call, &mark));
-  const pcomm_status status = record(&self, accumulates, &mark);
+  const pcomm_status status = record(&self, accumulates);
   free(self.movables);
   if (status != PCOMM_OK) pcomm_error_set("%s: %s", call, pcomm_error_text());
   return pcomm_record_end(self.channel, mark, status);

@@ -253,6 +253,21 @@ TEST(halo_init_refuses_bad_arguments_and_records_nothing) {
   grid_close(&grid);
 }
 
+/* In the first, each row ends where the next begins. The second field is given twice. */
+TEST_LOOP(commit_refuses_ghosts_that_share_memory, 2) {
+  grid grid = grid_open(2, NULL, 3);
+  pcomm_view view =
+      pcomm_view_right(test_alloc(test_path->memory, 288), MPI_DOUBLE, 2, (size_t[]){6, 6});
+  view.stride[0] -= !_i;
+  pcomm_channel *channel = test_channel_on(grid.context);
+  for (int copy = 0; copy <= _i; copy++)
+    OK(pcomm_halo_init(channel, &view, (int[]){1, 1}, BOX));
+  FAILS(PCOMM_ERR_ARG, pcomm_commit(channel));
+  ERROR_SAYS("overlaps");
+  OK(pcomm_channel_free(&channel));
+  grid_close(&grid);
+}
+
 TEST(a_halo_needs_a_cartesian_communicator) {
   pcomm_view view =
       pcomm_view_right(test_alloc(test_path->memory, 80), MPI_DOUBLE, 1, (size_t[]){10});
