@@ -5,6 +5,9 @@
 #define SHORTEST_RUN 32
 /* A reduction's partial results stay in the first-level cache. */
 #define TILE_BYTES 4096
+#define MOVES_AHEAD 4
+#define SHORT_MOVE_BYTES 256
+#define CACHE_LINE 64
 
 static uint64_t common_divisor(uint64_t a, uint64_t b) {
   return b ? common_divisor(b, a % b) : a;
@@ -84,10 +87,24 @@ static void reduce(const plan_word *word, const part *now) {
   }
 }
 
+/* Once a peer's packets have come, so have those that it sent with them. Fetching the cache lines
+ * of the next few short moves together saves a trip between cores for each. */
+static void prefetch_packets(const plan_word *word, const plan_thread *me) {
+  const plan_word *end = me->code->words + me->code->begin[1];
+  for (int n = 0; n < MOVES_AHEAD && word < end; n++, word = plan_next(word)) {
+    const plan_instruction *move = &word->instruction;
+    if (move->opcode != PLAN_DO_MOVE || move->bytes > SHORT_MOVE_BYTES) return;
+    for (const plan_word *source = word + 1; source <= word + move->sources; source++)
+      for (uint64_t at = 0; source->arg.packets && at < 2 * move->bytes; at += CACHE_LINE)
+        __builtin_prefetch(plan_address(&source->arg, me) + at);
+  }
+}
+
 static bool move(const plan_word *word, part now) {
   for (; now.begin < word->instruction.bytes; now.begin += now.bytes) {
     for (uint32_t i = 0; i < word->instruction.sources; i++)
       if (!await(&word[1 + i].arg, &now)) return false;
+    if (word[1].arg.packets) prefetch_packets(word, now.me);
     if (word->instruction.args == 2)
       store(word, &now, 0, data_of(&word[1].arg, &now), now.bytes);
     else
