@@ -113,9 +113,10 @@ static bool is_packed(pcomm_port_end *end, pcomm_cycle_piece piece) {
 }
 
 /* The bytes of a counted message's one piece that travel. */
-static uint64_t heed_header(pcomm_message *message, const char *payload) {
-  message->carried = pcomm_count_bytes(&message->count, header_of(payload));
-  return PCOMM_HEADER_BYTES + message->carried;
+static uint64_t heed_header(pcomm_port_end *end, uint64_t round, const char *payload) {
+  const uint64_t bytes = pcomm_count_bytes(&end->link->messages[0]->count, header_of(payload));
+  end->carried[round % PCOMM_COUNT(end->carried)] = bytes;
+  return PCOMM_HEADER_BYTES + bytes;
 }
 
 static pcomm_status send_next(pcomm_port_end *end, bool *done, pcomm_activity *activity) {
@@ -126,9 +127,9 @@ static pcomm_status send_next(pcomm_port_end *end, bool *done, pcomm_activity *a
     end->rest = end->transfer[piece.turn];
     end->rest.from = piece.data;
     end->rest.to += piece.offset;
-    pcomm_message *first = end->link->messages[0];
+    const pcomm_message *first = end->link->messages[0];
     end->rest.bytes = first->counted && first->is_send
-                          ? heed_header(first, end->connection.out.buffer[piece.turn])
+                          ? heed_header(end, end->sent + 1, end->connection.out.buffer[piece.turn])
                           : piece.bytes;
   }
   PCOMM_TRY(pcomm_connection_send(&end->connection, &end->rest, done, activity));
@@ -156,7 +157,7 @@ static pcomm_status deliver(pcomm_port_end *end, uint64_t round, bool *done,
   }
   if (link->messages[0]->counted) {
     const char *payload = end->connection.in.buffer[piece.turn];
-    (void)heed_header(link->messages[0], payload); /* for a trace */
+    (void)heed_header(end, end->heard + 1, payload); /* for a trace */
     pcomm_store_relaxed((uint64_t *)(void *)end->slot[piece.turn] + 1,
                         pcomm_count_hint(header_of(payload), round));
   }
@@ -224,6 +225,7 @@ pcomm_status pcomm_port_advance(pcomm_port_end *end, pcomm_activity *activity) {
 /* Logs the event that began at `*since`, if one has, and clears that. */
 static void note(const pcomm_port_end *end, pcomm_trace_kind kind, uint64_t round,
                  uint64_t *since) {
+  end->link->messages[0]->carried = end->carried[round % PCOMM_COUNT(end->carried)];
   if (*since) (void)pcomm_link_note(end->info, end->link, kind, end->last_round + round, *since);
   *since = 0;
 }

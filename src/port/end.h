@@ -38,6 +38,7 @@ typedef struct pcomm_port_end {
   struct pcomm_port_end *next; /* busy one */
   /* If traced: since when it has been sending, listening and receiving; or 0. */
   uint64_t sending, polling, receiving;
+  uint64_t carried[4]; /* a counted message's bytes, by round: several may wait to be logged */
 } pcomm_port_end;
 
 /* Does what can be done now. `activity` stays idle only if the end has finished every round

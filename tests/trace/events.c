@@ -95,6 +95,29 @@ TEST_PATHS_IF(a_counted_message_logs_the_bytes_of_each_round, test_size > 1) {
   trace_remove();
 }
 
+/* The sender does not wait for its data to leave, so a proxy may be carrying two rounds at once. */
+TEST_PATHS_IF(counted_rounds_that_overlap_log_their_own_bytes,
+              test_size > 1 && test_on_route("port")) {
+  enum { MANY = 40, STEP = 20000, CAPACITY = MANY * STEP };
+  pcomm_context *context = traced_context(NULL);
+  pcomm_channel *channel = test_channel_on(context);
+  char *data = test_alloc(test_path->memory, CAPACITY);
+  size_t *count = test_alloc(test_path->memory, sizeof *count);
+  if (test_rank == 0) OK(pcomm_send_init_counted(channel, data, CAPACITY, count, MPI_BYTE, 1, 0));
+  if (test_rank == 1) OK(pcomm_recv_init_counted(channel, data, CAPACITY, count, MPI_BYTE, 0, 0));
+  OK(pcomm_commit(channel));
+  for (int round = 1; round <= MANY; round++) {
+    if (test_rank == 0) test_write(count, &(size_t){(size_t)round * STEP}, sizeof *count);
+    test_round(channel, round);
+  }
+  test_finish(&channel);
+  const trace_file *file = trace_finish(&context);
+  for (int round = 1; round <= MANY && test_rank < 2; round++)
+    ck_assert_int_eq(trace_one(file, test_rank ? "receive" : "send", round)->bytes,
+                     (long)round * STEP);
+  trace_remove();
+}
+
 /* Waiting spreads round the ring, so the rank that most is waited for need not be the slow one. */
 TEST_PATHS_IF(the_summary_names_a_slow_rank, test_size > 1) {
   const int slow = test_size - 1;
