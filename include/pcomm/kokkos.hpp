@@ -388,7 +388,7 @@ private:
       const auto dims = static_cast<size_t>(found.dims);
       std::deque<Buffer> fields;
       std::vector<Buffer *> buffers;
-      const auto plain = detail::c_array<pcomm_view>(std::size(views));
+      const auto plain = std::make_unique<pcomm_view[]>(std::size(views));
       for (const auto &view : views) {
         using View = std::decay_t<decltype(view)>;
         static_assert(!std::is_const_v<detail::element_t<View>>, "pcomm writes to these views");

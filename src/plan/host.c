@@ -9,10 +9,6 @@
 #define SHORT_MOVE_BYTES 256
 #define CACHE_LINE 64
 
-static uint64_t common_divisor(uint64_t a, uint64_t b) {
-  return b ? common_divisor(b, a % b) : a;
-}
-
 uint64_t pcomm_plan_run_bytes(const plan_unrolled *unrolled) {
   uint64_t run = 0;
   for (size_t i = 0; i < unrolled->steps.count; i++) {
@@ -20,7 +16,7 @@ uint64_t pcomm_plan_run_bytes(const plan_unrolled *unrolled) {
     for (uint32_t k = 0; k < step->sources + step->targets; k++) {
       const plan_location *location = &unrolled->locations.at[step->first + k];
       if (location->packets)
-        run = common_divisor(location->offset / 2, common_divisor(step->bytes, run));
+        run = pcomm_common_divisor(location->offset / 2, pcomm_common_divisor(step->bytes, run));
     }
   }
   return run < SHORTEST_RUN ? 0 : run;

@@ -29,11 +29,6 @@ Patch patch_of(const View &view, const std::vector<int64_t> &width, size_t first
 
 namespace detail {
 
-/* Zeroed. */
-template <class T> std::unique_ptr<T[]> c_array(size_t count) {
-  return std::make_unique<T[]>(count);
-}
-
 struct PatternState {
   std::shared_ptr<ContextState> context;
   pcomm_pattern *handle = nullptr;
@@ -61,7 +56,7 @@ public:
     detail::Region region("pcomm::Pattern::grid");
     Pattern made(context);
     detail::PatternState &state = *made.state_.pointer;
-    const auto plain = detail::c_array<pcomm_patch>(patches.size());
+    const auto plain = std::make_unique<pcomm_patch[]>(patches.size());
     for (size_t p = 0; p < patches.size(); p++) {
       const Patch &patch = patches[p];
       auto refuse = [&](const char *cause) {
