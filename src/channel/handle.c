@@ -28,9 +28,9 @@ static pcomm_program program_of(const pcomm_channel *channel, size_t step) {
 pcomm_status pcomm_handle_build(pcomm_channel *channel) {
   pcomm_arena *arena = &channel->info.arena;
   if (!channel->binding.steps.count || channel->binding.blocks) return PCOMM_OK;
-  /* From the last, so that each can point to the next. */
   pcomm_step *steps = channel->binding.steps.at;
   bool small = !channel->tasks.count;
+  /* From the last, so that each can point to the next. */
   for (size_t step = channel->binding.steps.count; --step > 0;) {
     const pcomm_program program = program_of(channel, step);
     PCOMM_TRY(pcomm_arena_upload(arena, &program, sizeof program, &channel->second_step));

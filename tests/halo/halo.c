@@ -253,7 +253,7 @@ TEST(halo_init_refuses_bad_arguments_and_records_nothing) {
   grid_close(&grid);
 }
 
-/* In the first, each row ends where the next begins. The second field is given twice. */
+/* In the first, neighbouring rows share an element. The second field is given twice. */
 TEST_LOOP(commit_refuses_ghosts_that_share_memory, 2) {
   grid grid = grid_open(2, NULL, 3);
   pcomm_view view =
