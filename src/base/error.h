@@ -7,11 +7,13 @@
 
 #include <pcomm/pcomm.h>
 
+#include "base/hints.h"
+
 #define PCOMM_ERROR_SIZE 1024
 #define PCOMM_PRINTF(text, first) __attribute__((format(printf, text, first)))
 
 /* Sets the text, behind "pcomm: ". An argument may be the current text. */
-void pcomm_error_set(const char *format, ...) PCOMM_PRINTF(1, 2);
+void pcomm_error_set(const char *format, ...) PCOMM_PRINTF(1, 2) PCOMM_COLD;
 /* The text without its "pcomm: ", to quote in another. */
 const char *pcomm_error_text(void);
 /* Writes one "pcomm: " line to stderr. */

@@ -33,7 +33,7 @@ PCOMM_INLINE pcomm_status run_step(const pcomm_step *step, pcomm_stream stream) 
   return wait_step(&outer, stream);
 }
 
-static pcomm_status run_from(pcomm_channel *channel, size_t first, pcomm_stream stream) {
+static PCOMM_HOT pcomm_status run_from(pcomm_channel *channel, size_t first, pcomm_stream stream) {
   for (size_t s = first; s < channel->binding.steps.count; s++) {
     const pcomm_step *step = &channel->binding.steps.at[s];
     if (step->joins) return pcomm_gpu_run_steps(step->movers[0], step->joins, stream);
@@ -266,17 +266,17 @@ __attribute__((noinline)) static pcomm_status observe(pcomm_channel *channel, pc
   return status;
 }
 
-pcomm_status pcomm_start(pcomm_channel *channel, pcomm_stream stream) {
+PCOMM_HOT pcomm_status pcomm_start(pcomm_channel *channel, pcomm_stream stream) {
   if (is_observed(channel)) return observe(channel, stream, call_start, PCOMM_TRACE_START_CALL);
   return call_start(channel, stream);
 }
 
-pcomm_status pcomm_wait(pcomm_channel *channel, pcomm_stream stream) {
+PCOMM_HOT pcomm_status pcomm_wait(pcomm_channel *channel, pcomm_stream stream) {
   if (is_observed(channel)) return observe(channel, stream, call_wait, PCOMM_TRACE_WAIT_CALL);
   return call_wait(channel, stream);
 }
 
-pcomm_status pcomm_exchange(pcomm_channel *channel, pcomm_stream stream) {
+PCOMM_HOT pcomm_status pcomm_exchange(pcomm_channel *channel, pcomm_stream stream) {
   if (is_observed(channel))
     return observe(channel, stream, call_exchange, PCOMM_TRACE_EXCHANGE_CALL);
   return call_exchange(channel, stream);

@@ -98,6 +98,9 @@ void pcomm_cuda_close(const pcomm_device *device);
 bool pcomm_cuda_gone(const pcomm_device *device);
 /* Makes a device current for this thread, unless it has gone; `leave` restores what was. */
 pcomm_status pcomm_cuda_enter(const pcomm_device *device, pcomm_cuda_context *before);
+/* A quicker `enter` for a stream that was used before, and had this id. It succeeds only if the
+ * device's context is already current, so that is the `before` to leave with. Not in a capture. */
+bool pcomm_cuda_reenter(const pcomm_device *device, pcomm_stream stream, uint64_t id);
 void pcomm_cuda_leave(const pcomm_device *device, pcomm_cuda_context before);
 
 /* ---- Memory. Allocating and freeing may synchronise the device. ---- */

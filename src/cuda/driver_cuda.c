@@ -95,14 +95,17 @@ static bool stream_exists(pcomm_stream stream) {
   return !is_default(stream) || (pcomm_driver.cuCtxGetCurrent(&current) == CUDA_SUCCESS && current);
 }
 
-pcomm_status pcomm_cuda_capture(pcomm_stream stream, uint64_t *capture) {
+PCOMM_HOT pcomm_status pcomm_cuda_capture(pcomm_stream stream, uint64_t *capture) {
   *capture = 0;
   if (!stream || stream == cudaStreamLegacy || !stream_exists(stream)) return PCOMM_OK;
   CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
   cuuint64_t id = 0;
-  /* Not the runtime's call, which gives a thread with no context one on device 0. */
+  /* Not the runtime's calls, which give a thread with no context one on device 0. The first is the
+   * quicker. */
+  PCOMM_TRY(PCOMM_DRIVER(cuStreamIsCapturing, stream, &state));
+  if (state == CU_STREAM_CAPTURE_STATUS_NONE) return PCOMM_OK;
   PCOMM_TRY(PCOMM_DRIVER(cuStreamGetCaptureInfo_v2, stream, &state, &id, NULL, NULL, NULL));
-  if (state != CU_STREAM_CAPTURE_STATUS_NONE) *capture = id + 1;
+  *capture = id + 1;
   return PCOMM_OK;
 }
 
@@ -264,7 +267,16 @@ pcomm_status pcomm_cuda_enter(const pcomm_device *device, pcomm_cuda_context *be
   return current ? PCOMM_OK : PCOMM_DRIVER(cuCtxSetCurrent, device->context);
 }
 
-void pcomm_cuda_leave(const pcomm_device *device, pcomm_cuda_context before) {
+/* A stream that the program created goes with its context, and no later one has its id. */
+PCOMM_HOT bool pcomm_cuda_reenter(const pcomm_device *device, pcomm_stream stream, uint64_t id) {
+  CUcontext current;
+  unsigned long long its;
+  return !is_default(stream) && pcomm_driver.cuCtxGetCurrent(&current) == CUDA_SUCCESS &&
+         current == device->context && pcomm_driver.cuStreamGetId(stream, &its) == CUDA_SUCCESS &&
+         its == id;
+}
+
+PCOMM_HOT void pcomm_cuda_leave(const pcomm_device *device, pcomm_cuda_context before) {
   /* It was current before. */
   if (before != device->context) (void)pcomm_driver.cuCtxSetCurrent(before);
 }
@@ -401,7 +413,7 @@ void pcomm_cuda_event_destroy(pcomm_event event) {
   shrug(cudaEventDestroy(event));
 }
 
-pcomm_status pcomm_cuda_event_record(pcomm_event event, pcomm_stream stream) {
+PCOMM_HOT pcomm_status pcomm_cuda_event_record(pcomm_event event, pcomm_stream stream) {
   return PCOMM_DRIVER(cuEventRecord, event, stream);
 }
 
@@ -413,8 +425,8 @@ pcomm_status pcomm_cuda_event_done(pcomm_event event, bool *done) {
   return query(event, NULL, done);
 }
 
-pcomm_status pcomm_cuda_launch(cudaFunction_t kernel, uint32_t blocks, uint32_t threads, bool early,
-                               void **arguments, pcomm_stream stream) {
+PCOMM_HOT pcomm_status pcomm_cuda_launch(cudaFunction_t kernel, uint32_t blocks, uint32_t threads,
+                                         bool early, void **arguments, pcomm_stream stream) {
   CUlaunchAttribute attribute = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                  .value.programmaticStreamSerializationAllowed = 1};
   const CUlaunchConfig config = {blocks, 1, 1, threads, 1, 1, 0, stream, &attribute, early};

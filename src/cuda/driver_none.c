@@ -67,6 +67,10 @@ pcomm_status pcomm_cuda_enter(const pcomm_device *device, pcomm_cuda_context *be
   return absent();
 }
 
+bool pcomm_cuda_reenter(const pcomm_device *device, pcomm_stream stream, uint64_t id) {
+  return false;
+}
+
 void pcomm_cuda_leave(const pcomm_device *device, pcomm_cuda_context before) {}
 
 pcomm_status pcomm_cuda_alloc(size_t bytes, void **memory) {

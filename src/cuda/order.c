@@ -68,19 +68,25 @@ static pcomm_status follow_direct(pcomm_order *order, pcomm_stream *stream) {
   return PCOMM_OK;
 }
 
-pcomm_status pcomm_order_begin(pcomm_order *order, pcomm_stream *stream, uint64_t capture) {
-  PCOMM_TRY(pcomm_cuda_enter(&order->gpu->device, &order->before));
+PCOMM_HOT pcomm_status pcomm_order_begin(pcomm_order *order, pcomm_stream *stream,
+                                         uint64_t capture) {
+  const pcomm_device *device = &order->gpu->device;
   order->foreign = NULL;
+  if (!capture && order->launched && pcomm_cuda_reenter(device, *stream, order->stream_id)) {
+    order->before = device->context;
+    return PCOMM_OK;
+  }
+  PCOMM_TRY(pcomm_cuda_enter(device, &order->before));
   pcomm_status status =
       capture ? follow_captured(order, stream, capture) : follow_direct(order, stream);
-  if (status != PCOMM_OK) pcomm_cuda_leave(&order->gpu->device, order->before);
+  if (status != PCOMM_OK) pcomm_cuda_leave(device, order->before);
   return status;
 }
 
 /* The event is recorded now, not when the stream changes: by then the stream may be gone, or hold
  * later work that the channel must not wait for. */
-pcomm_status pcomm_order_end(pcomm_order *order, pcomm_stream stream, uint64_t capture,
-                             pcomm_status status) {
+PCOMM_HOT pcomm_status pcomm_order_end(pcomm_order *order, pcomm_stream stream, uint64_t capture,
+                                       pcomm_status status) {
   const pcomm_device *device = &order->gpu->device;
   /* A round that has failed may have launched some of its kernels, which the free waits for. */
   pcomm_saved_error failure;

@@ -34,10 +34,8 @@ static bool fill_table(void *library) {
   return found;
 }
 
-bool pcomm_has_driver(void) {
+bool pcomm_find_driver(void) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-  static atomic_bool loaded;
-  if (loaded) return true;
   /* dlopen would search the file system before it said no. */
   unsigned long long loads = 0;
   if (dl_iterate_phdr(is_driver, &loads) != SEARCH_FOUND) {
@@ -45,15 +43,14 @@ bool pcomm_has_driver(void) {
     return false;
   }
   (void)pthread_mutex_lock(&lock); /* a default mutex fails only when misused */
-  void *library = loaded ? NULL : dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  if (library) loaded = fill_table(library);
+  void *library = pcomm_driver.loaded ? NULL : dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (library) pcomm_driver.loaded = fill_table(library);
   (void)pthread_mutex_unlock(&lock);
-  return loaded;
+  return pcomm_driver.loaded;
 }
 
-pcomm_status pcomm_driver_status(CUresult code, const char *call) {
-  if (code == CUDA_SUCCESS) return PCOMM_OK;
+void pcomm_error_set_driver(CUresult code, const char *call) {
   const char *name = NULL;
   if (pcomm_driver.cuGetErrorName(code, &name) != CUDA_SUCCESS) name = "an unknown error";
-  return PCOMM_FAIL(PCOMM_ERR_CUDA, "%s failed: %s (%d)", call, name, (int)code);
+  pcomm_error_set("%s failed: %s (%d)", call, name, (int)code);
 }

@@ -4,6 +4,7 @@
 #define PCOMM_CUDA_SYMBOLS_H
 
 #include <cuda.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "base/error.h"
@@ -46,6 +47,7 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *state
   X(cuStreamBatchMemOp)                                                                            \
   X(cuStreamGetCaptureInfo_v2)                                                                     \
   X(cuStreamGetCtx)                                                                                \
+  X(cuStreamIsCapturing)                                                                           \
   X(cuStreamQuery)                                                                                 \
   X(cuThreadExchangeStreamCaptureMode)
 /* These came with CUDA 12. An older driver must still be asked what memory is, to be refused. */
@@ -61,6 +63,7 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *state
 #define PCOMM_DECLARE_CALL(name) __typeof__(name) *(name);
 
 typedef struct {
+  atomic_bool loaded;
   bool has_12, has_multicast;
   PCOMM_DRIVER_CALLS(PCOMM_DECLARE_CALL)
   PCOMM_DRIVER_12_CALLS(PCOMM_DECLARE_CALL)
@@ -69,10 +72,20 @@ typedef struct {
 
 extern pcomm_driver_table pcomm_driver;
 
-/* Whether the program has loaded the driver. From then on the table is filled in. */
-bool pcomm_has_driver(void);
+bool pcomm_find_driver(void);
 
-pcomm_status pcomm_driver_status(CUresult code, const char *call);
+/* Whether the program has loaded the driver. From then on the table is filled in. */
+static inline bool pcomm_has_driver(void) {
+  return pcomm_driver.loaded || pcomm_find_driver();
+}
+
+void pcomm_error_set_driver(CUresult code, const char *call) PCOMM_COLD;
+
+static inline pcomm_status pcomm_driver_status(CUresult code, const char *call) {
+  if (code == CUDA_SUCCESS) return PCOMM_OK;
+  pcomm_error_set_driver(code, call);
+  return PCOMM_ERR_CUDA;
+}
 
 #define PCOMM_DRIVER(function, ...)                                                                \
   pcomm_driver_status(pcomm_driver.function(__VA_ARGS__), #function)

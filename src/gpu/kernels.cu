@@ -1,5 +1,6 @@
 #include "gpu/kernels.h"
 
+#include "base/hints.h"
 #include "cuda/runtime.h"
 #include "gpu/handover.cuh"
 #include "gpu/quick.cuh"
@@ -84,17 +85,6 @@ static __device__ __forceinline__ uint64_t take_round(const pcomm_program &progr
   return halted ? 0 : round;
 }
 
-/* What a kernel takes in place of the shifts, if nothing has moved and nothing is counted. */
-struct no_shifts {};
-
-static __device__ __forceinline__ const pcomm_shifts *address_of(const pcomm_shifts &shifts) {
-  return &shifts;
-}
-
-static __device__ __forceinline__ const pcomm_shifts *address_of(const no_shifts &) {
-  return NULL;
-}
-
 /* A block's share of one step. It does all its sends before it waits for anything. */
 template <uint32_t fixed, bool counts>
 static __device__ __forceinline__ void run_step(const pcomm_program &program, uint32_t asked,
@@ -165,13 +155,20 @@ static __device__ __forceinline__ void run_step(const pcomm_program &program, ui
   if (eager) await_predecessor();
 }
 
-/* Each set of phases has a kernel with only its own code, and no tracing; the TRACED one does any,
- * as `asked`. Programs that have moved have kernels of their own, and so do those that count. */
-template <uint32_t fixed, class Shifts, bool counts = false>
+/* Each set of phases has a kernel with only its own code, and no tracing. */
+template <uint32_t fixed>
 static __global__ void __launch_bounds__(THREADS, 3)
-    pcomm_round(const __grid_constant__ pcomm_program program, uint32_t asked,
-                const __grid_constant__ Shifts given) {
-  run_step<fixed, counts>(program, asked, address_of(given), program.separate);
+    pcomm_round(const __grid_constant__ pcomm_program program) {
+  run_step<fixed, false>(program, fixed, NULL, program.separate);
+}
+
+/* The same for programs that have moved, and for those that count. The TRACED one does any phases,
+ * as `asked`. */
+template <uint32_t fixed, bool counts = false>
+static __global__ void __launch_bounds__(THREADS, 3)
+    pcomm_flexible_round(const __grid_constant__ pcomm_program program, uint32_t asked,
+                         const __grid_constant__ pcomm_shifts shifts) {
+  run_step<fixed, counts>(program, asked, &shifts, program.separate);
 }
 
 /* One block runs `first`, and the steps that follow from it. Each is fetched during the one before.
@@ -227,16 +224,16 @@ static __global__ void pcomm_probe(const __grid_constant__ pcomm_program program
 }
 
 pcomm_status pcomm_kernels_load(pcomm_kernels *kernels) {
-  const void *rounds[] = {(const void *)pcomm_round<TRACED, pcomm_shifts>,
-                          (const void *)pcomm_round<PCOMM_PHASE_START, no_shifts>,
-                          (const void *)pcomm_round<PCOMM_PHASE_WAIT, no_shifts>,
-                          (const void *)pcomm_round<PCOMM_PHASE_BOTH, no_shifts>,
-                          (const void *)pcomm_round<PCOMM_PHASE_START, pcomm_shifts>,
-                          (const void *)pcomm_round<PCOMM_PHASE_WAIT, pcomm_shifts>,
-                          (const void *)pcomm_round<PCOMM_PHASE_BOTH, pcomm_shifts>,
-                          (const void *)pcomm_round<PCOMM_PHASE_START, pcomm_shifts, true>,
-                          (const void *)pcomm_round<PCOMM_PHASE_WAIT, pcomm_shifts, true>,
-                          (const void *)pcomm_round<PCOMM_PHASE_BOTH, pcomm_shifts, true>,
+  const void *rounds[] = {(const void *)pcomm_flexible_round<TRACED>,
+                          (const void *)pcomm_round<PCOMM_PHASE_START>,
+                          (const void *)pcomm_round<PCOMM_PHASE_WAIT>,
+                          (const void *)pcomm_round<PCOMM_PHASE_BOTH>,
+                          (const void *)pcomm_flexible_round<PCOMM_PHASE_START>,
+                          (const void *)pcomm_flexible_round<PCOMM_PHASE_WAIT>,
+                          (const void *)pcomm_flexible_round<PCOMM_PHASE_BOTH>,
+                          (const void *)pcomm_flexible_round<PCOMM_PHASE_START, true>,
+                          (const void *)pcomm_flexible_round<PCOMM_PHASE_WAIT, true>,
+                          (const void *)pcomm_flexible_round<PCOMM_PHASE_BOTH, true>,
                           (const void *)pcomm_signals,
                           (const void *)pcomm_steps};
   static_assert(sizeof rounds == sizeof kernels->round, "each has its place");
@@ -255,9 +252,10 @@ pcomm_status pcomm_kernels_load(pcomm_kernels *kernels) {
   return status;
 }
 
-pcomm_status pcomm_launch_round(const pcomm_kernels *kernels, const pcomm_program *program,
-                                const pcomm_shifts *shifts, pcomm_phases phases, uint32_t blocks,
-                                bool early, pcomm_stream stream) {
+PCOMM_HOT pcomm_status pcomm_launch_round(const pcomm_kernels *kernels,
+                                          const pcomm_program *program, const pcomm_shifts *shifts,
+                                          pcomm_phases phases, uint32_t blocks, bool early,
+                                          pcomm_stream stream) {
   const uint64_t moved = program->flexible ? pcomm_shift_bits(shifts) : 0;
   uint32_t bits = phases | (moved % 8 ? MISALIGNED : 0);
   void *arguments[] = {(void *)program, &bits, (void *)shifts};

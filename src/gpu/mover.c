@@ -76,7 +76,7 @@ static pcomm_status launch(gpu_mover *self, pcomm_phases phases, uint32_t blocks
                             self->early, stream);
 }
 
-static pcomm_status start(pcomm_mover *mover, pcomm_stream stream) {
+static PCOMM_HOT pcomm_status start(pcomm_mover *mover, pcomm_stream stream) {
   gpu_mover *self = (gpu_mover *)mover;
   self->expired = self->probes;
   self->round++;
@@ -95,7 +95,7 @@ static pcomm_status await_gates(const gpu_mover *self) {
   return PCOMM_OK;
 }
 
-static pcomm_status wait(pcomm_mover *mover, pcomm_stream stream) {
+static PCOMM_HOT pcomm_status wait(pcomm_mover *mover, pcomm_stream stream) {
   gpu_mover *self = (gpu_mover *)mover;
   const pcomm_gates *gates = &self->gates;
   if (!self->sizing.wait_blocks) return PCOMM_OK;
@@ -107,7 +107,7 @@ static pcomm_status wait(pcomm_mover *mover, pcomm_stream stream) {
   return launch(self, PCOMM_PHASE_WAIT, self->sizing.wait_blocks, stream);
 }
 
-static pcomm_status exchange(pcomm_mover *mover, pcomm_stream stream) {
+static PCOMM_HOT pcomm_status exchange(pcomm_mover *mover, pcomm_stream stream) {
   gpu_mover *self = (gpu_mover *)mover;
   uint32_t blocks = self->sizing.most_blocks;
   if (self->aliased) self->program.separate = *self->aliased;

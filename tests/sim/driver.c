@@ -149,12 +149,16 @@ bool pcomm_cuda_gone(const pcomm_device *device) {
   return false;
 }
 
-pcomm_status pcomm_cuda_enter(const pcomm_device *device, pcomm_cuda_context *before) {
-  PCOMM_TRY(sim_chance(__func__));
-  *before = primary(current);
+void sim_enter(const pcomm_device *device) {
   current = device->ordinal;
   depth++;
   entries++;
+}
+
+pcomm_status pcomm_cuda_enter(const pcomm_device *device, pcomm_cuda_context *before) {
+  PCOMM_TRY(sim_chance(__func__));
+  *before = primary(current);
+  sim_enter(device);
   return PCOMM_OK;
 }
 

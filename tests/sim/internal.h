@@ -12,6 +12,8 @@
 /* sim_call, for calls that need no device entered. */
 pcomm_status sim_chance(const char *call);
 void sim_count_object(int change);
+/* pcomm_cuda_enter, where it cannot fail. */
+void sim_enter(const pcomm_device *device);
 void sim_create_context(void);
 bool sim_context_exists(void);
 

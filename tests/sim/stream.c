@@ -191,6 +191,16 @@ pcomm_status pcomm_cuda_stream_id(pcomm_stream stream, uint64_t *id) {
   return release(stream->capture ? forbid(stream->capture, __func__) : PCOMM_OK);
 }
 
+bool pcomm_cuda_reenter(const pcomm_device *device, pcomm_stream stream, uint64_t id) {
+  if (!stream || sim_device() != device->ordinal) return false;
+  const bool same = hold(stream)->id == id;
+  const pcomm_status status =
+      release(stream->capture ? forbid(stream->capture, __func__) : PCOMM_OK);
+  if (!same || status != PCOMM_OK) return false;
+  sim_enter(device);
+  return true;
+}
+
 /* Each device has only its primary context, and any stream will serve it. */
 pcomm_status pcomm_cuda_stream_owner(const pcomm_device *device, pcomm_cuda_context before,
                                      pcomm_stream stream, pcomm_cuda_context *owner) {
