@@ -72,6 +72,7 @@ typedef struct {
 
 extern pcomm_driver_table pcomm_driver;
 
+/* Looks among the loaded libraries, and fills in the table if the driver is there. */
 bool pcomm_find_driver(void);
 
 /* Whether the program has loaded the driver. From then on the table is filled in. */

@@ -62,8 +62,7 @@ typedef struct {
 } mpi_mover;
 
 /* MPI's own text names neither the channel nor the peer. */
-__attribute__((cold)) static pcomm_status blame(const mpi_mover *self, size_t i, int code,
-                                                const char *call) {
+static PCOMM_COLD pcomm_status blame(const mpi_mover *self, size_t i, int code, const char *call) {
   pcomm_error_set_mpi(code, call);
   return PCOMM_FAIL(PCOMM_ERR_MPI, "on channel %u, in rank %d's traffic with rank %d, %s",
                     self->info->number, self->info->context->rank, self->pieces.at[i].peer,
